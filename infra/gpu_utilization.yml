@@ -1,0 +1,170 @@
+# Prometheus recording rules for gpustats: the current GPU figures of each job and cluster.
+# Add this file to rule_files. docs/recording-rules.md describes the series.
+groups:
+  - name: dcgm_job_metrics
+    interval: 1m
+    rules:
+      # Valid readings of both exporters, under one set of labels and with duplicate series folded.
+      # The label steps run from the inside out. They write only to scratch labels, since a step that
+      # made two series equal would fail the whole rule.
+      - record: gpustats:reading
+        expr: |
+          avg without (slurm_job, slurm_cluster) (
+            label_replace(label_replace(
+              avg by (field, slurm_cluster, slurm_job, card, GPU_I_ID, GPU_I_PROFILE, modelName) (
+                label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_join(
+
+                     label_replace(DCGM_FI_DEV_GPU_UTIL{GPU_I_ID=""} >= 0 <= 105, "field", "utilization", "", "")
+                  or label_replace(DCGM_FI_PROF_GR_ENGINE_ACTIVE >= 0 <= 1.05, "field", "engine", "", "")
+                  or label_replace(DCGM_FI_DEV_FB_USED >= 0 < 1e7, "field", "used", "", "")
+                  or label_replace(DCGM_FI_DEV_FB_FREE >= 0 < 1e7, "field", "free", "", "")
+                  # An instance shows that its card is split, even while all its values are blank.
+                  or label_replace(
+                       group without () (
+                         {__name__=~"DCGM_FI_(PROF_GR_ENGINE_ACTIVE|DEV_GPU_UTIL|DEV_POWER_USAGE)", GPU_I_ID!=""}),
+                       "field", "mig", "", "")
+                  or label_replace({__name__=~"(amd_)?gpu_gfx_activity"} >= 0 <= 105, "field", "utilization", "", "")
+                  or label_replace({__name__=~"(amd_)?gpu_used_vram"} >= 0 < 1e7, "field", "used", "", "")
+                  or label_replace({__name__=~"(amd_)?gpu_total_vram"} > 0 < 1e7, "field", "total", "", ""),
+
+                  # A card is its index on the first real host that these labels name, by short name or address.
+                  "place", ";", "gpu", "gpu_id",
+                    "exported_Hostname", "exported_hostname", "Hostname", "hostname", "exported_instance", "instance"),
+                  "card", "$3/$1$2", "place",
+                    `([^;]*);([^;]*);(?:(?:localhost[^;]*)?;)*([0-9.]+|\[.*?\]|[^;.:]+)(?:[;.:].*)?`),
+                  # Better, it is its UUID, which survives any change of labels.
+                  "card", "$1", "UUID", `(.*[1-9a-f].*)`),
+                  "slurm_cluster", "$1", "cluster_name", `(.+)`),
+                  "slurm_cluster", "$1", "cluster", `(.+)`),
+                  # Only a positive integer is a job id. Other text leaves the label empty.
+                  "slurm_job", "$1", "job_id", `\s*0*([1-9][0-9]*)\s*`),
+                  "slurm_job", "$1", "hpc_job", `\s*0*([1-9][0-9]*)\s*|(?s:.+)`)
+              ),
+              "cluster", "$1", "slurm_cluster", `(.+)`),
+              "hpc_job", "$1", "slurm_job", `(.+)`)
+          )
+
+      # From here on, a series is one job on one device: a card, or one MIG instance of it.
+      # The fraction of the card. A card that has instances is left out.
+      - record: gpustats:device:fraction
+        expr: |
+          max by (cluster, hpc_job, card, GPU_I_ID) (
+            (
+                 7 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?7g\..*`})
+              or 4 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?4g\..*`})
+              or 3 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?3g\..*`})
+              or 2 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?2g\..*`})
+              or 1 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!=""})
+            ) / (
+                 4 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!="", modelName=~`.*\bA30X?\b.*`})
+              or 7 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!=""})
+            )
+          )
+          or (
+            group by (cluster, hpc_job, card) (gpustats:reading{hpc_job!="", GPU_I_ID=""})
+            unless on (cluster, card) gpustats:reading{GPU_I_ID!=""}
+          )
+
+      # Jobs on one device split it equally, so sums over shares count a shared device once.
+      - record: gpustats:device:share
+        expr: |
+          gpustats:device:fraction / ignoring (hpc_job) group_left () count without (hpc_job) (gpustats:device:fraction)
+
+      - record: gpustats:device:utilization
+        expr: |
+          clamp_max(
+            avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="utilization"})
+            or 100 * avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="engine"}),
+            100
+          ) and gpustats:device:share
+
+      - record: gpustats:device:memory_total_bytes
+        expr: |
+          2^20 * (
+            avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="used"})
+            + avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="free"})
+            or avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="total"})
+          ) > 0 and gpustats:device:share
+
+      - record: gpustats:device:memory_pct
+        expr: |
+          clamp_max(
+            100 * 2^20 * avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="used"})
+            / gpustats:device:memory_total_bytes <= 105,
+            100
+          )
+
+      # Means are weighted by share, over the devices that have the reading.
+      # Rounding removes the floating-point error that would put exactly 30% under 30%.
+      - record: job:gpu_utilization:current_avg
+        expr: |
+          round(
+            sum by (cluster, hpc_job) (gpustats:device:share * gpustats:device:utilization)
+            / sum by (cluster, hpc_job) (gpustats:device:share and gpustats:device:utilization),
+            0.0001
+          )
+
+      - record: job:gpu_utilization:current_p95
+        expr: round(quantile by (cluster, hpc_job) (0.95, gpustats:device:utilization), 0.0001)
+
+      - record: job:gpu_underutilized:bool
+        expr: job:gpu_utilization:current_avg < bool 30
+
+      - record: job:gpu_count:current
+        expr: count by (cluster, hpc_job) (gpustats:device:utilization)
+
+      - record: job:gpu_memory:current_avg_pct
+        expr: |
+          round(
+            sum by (cluster, hpc_job) (gpustats:device:share * gpustats:device:memory_pct)
+            / sum by (cluster, hpc_job) (gpustats:device:share and gpustats:device:memory_pct),
+            0.0001
+          )
+
+      - record: job:gpu_memory:current_max_pct
+        expr: round(max by (cluster, hpc_job) (gpustats:device:memory_pct), 0.0001)
+
+      - record: job:gpu_memory:current_used_bytes
+        expr: round(sum by (cluster, hpc_job) (gpustats:device:memory_total_bytes * gpustats:device:memory_pct / 100))
+
+      - record: job:gpu_memory:current_total_bytes
+        expr: sum by (cluster, hpc_job) (gpustats:device:memory_total_bytes and gpustats:device:memory_pct)
+
+      # Cluster series cover the devices that jobs hold.
+      - record: cluster:gpu_utilization:current_avg
+        expr: |
+          round(
+            sum by (cluster) (gpustats:device:share * gpustats:device:utilization)
+            / sum by (cluster) (gpustats:device:share and gpustats:device:utilization),
+            0.0001
+          )
+
+      - record: cluster:gpu_utilization:current_p95
+        expr: round(quantile by (cluster) (0.95, avg without (hpc_job) (gpustats:device:utilization)), 0.0001)
+
+      - record: cluster:gpu_memory:current_avg_pct
+        expr: |
+          round(
+            sum by (cluster) (gpustats:device:share * gpustats:device:memory_pct)
+            / sum by (cluster) (gpustats:device:share and gpustats:device:memory_pct),
+            0.0001
+          )
+
+      - record: cluster:gpu_count:total
+        expr: count by (cluster) (group without (hpc_job) (gpustats:device:utilization))
+
+      - record: cluster:underutilized_jobs:count
+        expr: sum by (cluster) (job:gpu_underutilized:bool)
+
+  # These read up to a month of samples, so they run less often: just inside Prometheus's 5-minute lookback.
+  - name: dcgm_job_history
+    interval: 4m
+    rules:
+      - record: job:gpu_utilization:1d_avg
+        expr: avg_over_time(job:gpu_utilization:current_avg[1d]) and job:gpu_utilization:current_avg
+
+      - record: job:gpu_utilization:7d_avg
+        expr: avg_over_time(job:gpu_utilization:current_avg[7d]) and job:gpu_utilization:current_avg
+
+      - record: job:gpu_utilization:30d_avg
+        expr: avg_over_time(job:gpu_utilization:current_avg[30d]) and job:gpu_utilization:current_avg

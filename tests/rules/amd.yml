@@ -1,0 +1,47 @@
+rule_files: [../../infra/gpu_utilization.yml]
+group_eval_order: [dcgm_job_metrics, dcgm_job_history]
+tests:
+  - name: GPUs with all-zero UUIDs are told apart
+    interval: 1m
+    input_series:
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="0", job_id="18", gpu_uuid="00000000-0000"}', values: '60'}
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="1", job_id="18", gpu_uuid="00000000-0000"}', values: '70'}
+      - {series: 'gpu_used_vram{hostname="p1", gpu_id="0", job_id="18", gpu_uuid="00000000-0000"}', values: '16000'}
+      - {series: 'gpu_total_vram{hostname="p1", gpu_id="0", job_id="18", gpu_uuid="00000000-0000"}', values: '64000'}
+    promql_expr_test:
+      - expr: job:gpu_utilization:current_avg
+        exp_samples:
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="18"}', value: 65}
+      - expr: job:gpu_count:current
+        exp_samples:
+          - {labels: 'job:gpu_count:current{hpc_job="18"}', value: 2}
+      - expr: job:gpu_memory:current_avg_pct
+        exp_samples:
+          - {labels: 'job:gpu_memory:current_avg_pct{hpc_job="18"}', value: 25}
+
+  - name: prefixed and plain names of one GPU count once
+    interval: 1m
+    input_series:
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="0", job_id="18"}', values: '60'}
+      - {series: 'amd_gpu_gfx_activity{hostname="p1", gpu_id="0", job_id="18"}', values: '60'}
+      - {series: 'amd_gpu_gfx_activity{hostname="p1", gpu_id="1", job_id="18"}', values: '30'}
+      - {series: 'amd_gpu_gfx_activity{hostname="p1", gpu_id="2", job_id="18"}', values: '65535'}
+    promql_expr_test:
+      - expr: job:gpu_utilization:current_avg
+        exp_samples:
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="18"}', value: 45}
+      - expr: job:gpu_count:current
+        exp_samples:
+          - {labels: 'job:gpu_count:current{hpc_job="18"}', value: 2}
+
+  - name: cluster_name stands in for a missing cluster label
+    interval: 1m
+    input_series:
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="0", job_id="18", cluster_name="red"}', values: '60'}
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="0", job_id="18", cluster_name="red", cluster="red"}', values: '60'}
+      - {series: 'gpu_gfx_activity{hostname="p1", gpu_id="1", job_id="18", cluster_name="red", cluster="blue"}', values: '10'}
+    promql_expr_test:
+      - expr: job:gpu_count:current
+        exp_samples:
+          - {labels: 'job:gpu_count:current{cluster="red", hpc_job="18"}', value: 1}
+          - {labels: 'job:gpu_count:current{cluster="blue", hpc_job="18"}', value: 1}
