@@ -1,0 +1,26 @@
+.PHONY: help demo serve test lint
+
+help:
+	@echo "make demo    run the service on a simulated cluster"
+	@echo "make serve   run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
+	@echo "make test    run the tests"
+	@echo "make lint    run the static checks"
+
+demo:
+	@scripts/programs.sh demo
+	@scripts/venv.sh requirements.txt
+	@exec .venv/bin/gpustats demo
+
+serve:
+	@scripts/venv.sh requirements.txt
+	@exec .venv/bin/gpustats serve
+
+test:
+	@scripts/programs.sh test
+	@scripts/venv.sh requirements-dev.txt
+	.venv/bin/pytest -n 2 --dist loadfile
+
+lint:
+	@scripts/programs.sh lint
+	@scripts/venv.sh requirements-dev.txt
+	@scripts/lint.sh
