@@ -1,0 +1,59 @@
+"""The service, run through its commands as at any site, with the demo's settings and none of the user's."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpustats.demo.processes import Child, answers, started
+from gpustats.demo.prometheus import Prometheus
+
+BANNER = "Simulated cluster: none of these jobs, users or GPUs is real"
+
+
+class Service:
+    """Keeps Prometheus fed whenever it waits."""
+
+    def __init__(self, folder: Path, prometheus: Prometheus, slurm_settings: dict[str, str]) -> None:
+        self.folder, self.prometheus = folder, prometheus
+        self.settings = slurm_settings | {
+            "GPUSTATS_DATA_DIR": str(folder),
+            "GPUSTATS_BANNER": BANNER,
+            "PROMETHEUS_URL": prometheus.url,
+        }
+
+    def run(self, *arguments: str, check: bool = True) -> str:
+        """Runs a command to its end, and returns the last line that it printed."""
+        with self._start(*arguments) as child:
+            while child.process.poll() is None:
+                self._pause()
+        if check and child.process.returncode:
+            raise child.failure()
+        return child.last_line()
+
+    def new_token(self) -> str:
+        self.run("token", "revoke", "demo", check=False)  # the last run's, if there was one
+        token = self.run("token", "create", "demo", "--role", "admin")
+        (self.folder / "token.log").unlink()
+        return token
+
+    @contextlib.contextmanager
+    def serving(self, bind: str, url: str) -> Iterator[Child]:
+        with self._start("serve", "--bind", bind) as server:
+            while not answers(f"{url}/healthz"):
+                server.check()
+                self._pause()
+            yield server
+
+    def watch(self, server: Child) -> None:
+        while True:
+            server.check()
+            self._pause(1)
+
+    def _start(self, *arguments: str) -> contextlib.AbstractContextManager[Child]:
+        return started(arguments[0], [sys.executable, "-m", "gpustats", *arguments], self.folder, self.settings)
+
+    def _pause(self, seconds: float = 0.05) -> None:
+        self.prometheus.keep_up()
+        time.sleep(seconds)

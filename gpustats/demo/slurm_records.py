@@ -1,0 +1,156 @@
+"""Simulated runs as slurmrestd v0.0.38 describes them at a given moment."""
+
+from typing import Any
+
+from ClusterShell.NodeSet import NodeSet
+
+from gpustats.demo.hardware import CLUSTER, Node
+from gpustats.demo.run import Kind, Run
+from gpustats.demo.workload import runs_between
+
+Json = dict[str, Any]
+
+MIN_JOB_AGE = 300  # how long slurmctld remembers a finished job
+TRES_IDS = {"cpu": 1, "mem": 2, "node": 4, "billing": 5}
+GRES = ("gpu", "shard", "gpu:h100", "gpu:a100", "gpu:l40s", "gpu:l4", "gpu:3g.40gb", "gpu:2g.20gb", "gpu:1g.10gb")
+TRES_IDS |= {f"gres/{name}": number for number, name in enumerate(GRES, 1001)}
+
+
+def queue(now: int) -> list[Json]:
+    """What /slurm knows: the latest run of each waiting, running or just finished job."""
+    latest = {run.job_id: run for run in runs_between(now - MIN_JOB_AGE, now)}
+    return [_queued(run, now) for run in latest.values()]
+
+
+def history(start: int, end: int, now: int) -> list[Json]:
+    """What /slurmdb knows: every run that waited or ran in the range."""
+    if start > min(end, now):
+        return []
+    return [_accounted(run, now) for run in runs_between(start, min(end, now))]
+
+
+def _queued(run: Run, now: int) -> Json:
+    state = _state(run, now)
+    started = state != "PENDING"
+    tres = ",".join(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in _tres(run).items())
+    expected_end = run.start + run.limit_minutes * 60 if started else 0
+    return {
+        "job_id": run.job_id,
+        "array_job_id": run.array_id,
+        "array_task_id": run.task,
+        "array_task_string": "",
+        "het_job_id": 0,
+        "het_job_offset": 0,
+        "cluster": CLUSTER,
+        "name": run.name,
+        "user_name": run.user,
+        "account": run.account,
+        "partition": run.nodes[0].partition,
+        "qos": run.qos,
+        "job_state": state,
+        "state_reason": "None" if started else "Priority",
+        "exit_code": 256 if state == "FAILED" else 0,  # a wait status
+        "restart_cnt": run.restarts,
+        "submit_time": run.submit,
+        "eligible_time": run.submit,
+        "start_time": run.start if started else 0,
+        "end_time": run.end if now >= run.end else expected_end,
+        "suspend_time": 0,
+        "pre_sus_time": 0,
+        "time_limit": run.limit_minutes,
+        "nodes": _host_list(run) if started else "",
+        "node_count": len(run.nodes),
+        "cpus": _tres(run)["cpu"],
+        "memory_per_node": run.memory_mib_on(run.nodes[0]),
+        "memory_per_cpu": None,
+        "tres_req_str": tres,
+        "tres_alloc_str": tres if started else "",
+        "gres_detail": [_gres_detail(run, node) for node in run.nodes] if state == "RUNNING" else [],
+    }
+
+
+def _accounted(run: Run, now: int) -> Json:
+    state = _state(run, now)
+    started, ended = now >= run.start, now >= run.end
+    tres = _tres(run)
+    elapsed = max(0, min(now, run.end) - run.start)
+    cpu = {"seconds": int(elapsed * tres["cpu"] * run.cpu_use) if ended else 0, "microseconds": 0}
+    times = {
+        "start": run.start if started else 0,
+        "end": run.end if ended else 0,
+        "elapsed": elapsed,
+        "suspended": 0,
+        "total": cpu,
+        "user": cpu,
+        "system": {"seconds": 0, "microseconds": 0},
+    }
+    exit_code = {"status": "ERROR", "return_code": 1} if state == "FAILED" else {"status": "SUCCESS", "return_code": 0}
+    step = {
+        "step": {"job_id": run.job_id, "id": 0, "name": run.name},
+        "state": "CANCELLED" if state in ("REQUEUED", "TIMEOUT") else state,
+        "time": times,
+        "exit_code": exit_code,
+        "nodes": {"count": len(run.nodes), "range": _host_list(run)},
+        "tasks": {"count": len(run.nodes)},
+        "tres": {"allocated": _tres_list(tres), "requested": _peak_memory(run, ended)},
+    }
+    return {
+        "job_id": run.job_id,
+        "array": {"job_id": run.array_id, "task": None, "task_id": run.task},
+        "het": {"job_id": 0, "job_offset": None},
+        "cluster": CLUSTER,
+        "name": run.name,
+        "user": run.user,
+        "account": run.account,
+        "association": {"account": run.account, "cluster": CLUSTER, "partition": None, "user": run.user},
+        "partition": run.nodes[0].partition,
+        "qos": run.qos,
+        "state": {"current": state, "reason": "None"},
+        "exit_code": exit_code,
+        "time": times | {"submission": run.submit, "eligible": run.submit, "limit": run.limit_minutes},
+        "nodes": _host_list(run) if started else "None assigned",
+        "allocation_nodes": len(run.nodes),
+        "required": {"CPUs": tres["cpu"], "memory": run.memory_mib_on(run.nodes[0])},
+        "tres": {"allocated": _tres_list(tres) if started else [], "requested": _tres_list(tres)},
+        "steps": [step] if started else [],
+    }
+
+
+def _state(run: Run, now: int) -> str:
+    if now < run.start:
+        return "PENDING"
+    return "RUNNING" if now < run.end else run.final_state
+
+
+def _host_list(run: Run) -> str:
+    return str(NodeSet.fromlist([node.name for node in run.nodes]))
+
+
+def _tres(run: Run) -> dict[str, int]:
+    cores = sum(run.cores_on(node) for node in run.nodes)
+    memory = sum(run.memory_mib_on(node) for node in run.nodes)
+    tres = {"cpu": cores, "mem": memory, "node": len(run.nodes), "billing": cores}
+    if run.kind is Kind.SHARED:
+        return tres | {"gres/shard": 1}
+    return tres | {"gres/gpu": len(run.devices), f"gres/gpu:{run.devices[0].gres}": len(run.devices)}
+
+
+def _tres_list(tres: dict[str, int]) -> list[Json]:
+    return [
+        {"type": key.partition("/")[0], "name": key.partition("/")[2] or None, "id": TRES_IDS[key], "count": count}
+        for key, count in tres.items()
+    ]
+
+
+def _peak_memory(run: Run, ended: bool) -> Json:
+    """A step's peak memory, in bytes. Slurm files it under "requested", once the step has ended."""
+    peaks = [int(run.memory_mib_on(node) * run.memory_use) * 2**20 for node in run.nodes]
+    figures = {"max": max(peaks), "min": min(peaks), "average": sum(peaks) // len(peaks), "total": sum(peaks)}
+    return {name: _tres_list({"mem": count}) if ended else [] for name, count in figures.items()}
+
+
+def _gres_detail(run: Run, node: Node) -> str:
+    held = [index for index, device in enumerate(node.devices()) if device in run.devices]
+    indices = f"{held[0]}-{held[-1]}" if len(held) > 1 else str(held[0])
+    gres = "shard" if run.kind is Kind.SHARED else f"gpu:{run.devices[0].gres}"
+    return f"{gres}:{len(held)}(IDX:{indices})"

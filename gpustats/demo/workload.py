@@ -1,0 +1,190 @@
+"""Which jobs run when, as a function of time alone.
+
+The devices are dealt into lanes, and each lane's time into blocks. A block is filled from its own seed, so any
+stretch of the past or future can be worked out without simulating what came before it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from random import Random
+
+from gpustats.demo.hardware import NODES, Device
+from gpustats.demo.run import Kind, Run
+
+HOUR = 3600
+LONGEST_WAIT = 2 * HOUR
+IDS_PER_HOUR = 200
+ACCOUNTS = ("nlp", "vision", "genomics", "climate", "chemistry", "robotics")
+NAMES = ("train", "finetune", "pretrain", "eval", "simulate", "embed", "distill")
+SUBJECTS = ("base", "large", "ablation", "baseline", "v2", "v3", "fold1", "bf16")
+CARELESS = (Kind.NEVER_USED, Kind.IDLE_START, Kind.IDLE_END, Kind.STALLS)
+HABITS = {  # each kind of waste comes mostly from one user, as on a real cluster
+    Kind.NEVER_USED: 7,
+    Kind.UNUSED_GPUS: 3,
+    Kind.IDLE_START: 10,
+    Kind.IDLE_END: 14,
+    Kind.STALLS: 2,
+    Kind.IMBALANCE: 1,
+    Kind.OVERSIZED: 5,
+}
+
+
+@dataclass(frozen=True)
+class Lane:
+    devices: tuple[Device, ...]
+    opener: Kind = Kind.HEALTHY  # starts every block, so that each kind is sure to appear
+    period: int = 8 * HOUR
+    pause: int = 900  # mean seconds that the devices stay free between jobs
+
+
+def _lanes() -> tuple[Lane, ...]:
+    on = {node.name: node.devices() for node in NODES}
+    return (
+        Lane(on["gpu01"] + on["gpu02"], period=16 * HOUR, pause=300),
+        Lane(on["gpu03"], Kind.UNUSED_GPUS),
+        Lane(on["gpu04"], Kind.HARDWARE_ERROR),
+        Lane(on["gpu05"], Kind.IMBALANCE),
+        Lane(on["gpu06"][:4], Kind.STALLS),
+        Lane(on["gpu06"][4:], Kind.REQUEUED),
+        Lane(on["gpu07"][:2], Kind.NEVER_USED),
+        Lane(on["gpu07"][2:4], Kind.IDLE_START),
+        Lane(on["gpu07"][4:6], Kind.IDLE_END),
+        Lane(on["gpu07"][6:7], Kind.OVERSIZED),
+        Lane(on["gpu07"][7:], Kind.SHORT, period=HOUR // 3, pause=240),
+        Lane(on["gpu08"][:4], Kind.LOW_COVERAGE),
+        Lane(on["gpu08"][4:], Kind.ARRAY),
+        *(Lane((device,), pause=HOUR) for device in on["mig01"]),
+        *(Lane((device,), Kind.SHARED, pause=HOUR) for device in on["viz01"][:3] * 3),
+        *(Lane((device,), pause=2 * HOUR) for device in on["viz01"][3:]),
+        Lane(on["dev01"][:2], pause=HOUR),
+        Lane(on["dev01"][2:], pause=2 * HOUR),
+    )
+
+
+LANES = _lanes()
+LONGEST_STAY = LONGEST_WAIT + max(lane.period for lane in LANES)
+
+
+def runs_between(start: float, end: float) -> list[Run]:
+    """The runs that wait or run at some moment of the range, in order of job id."""
+    hours = range(int(start - LONGEST_STAY) // HOUR, int(end) // HOUR + 1)
+    return [run for hour in hours for run in _submitted_in(hour) if run.submit <= end and run.end > start]
+
+
+def example_run(now: float) -> Run:
+    """A running job to show a newcomer: well measured, and for choice wide, healthy and far from either end."""
+    unreliable = {lane.devices[0].node for lane in LANES if lane.opener is Kind.LOW_COVERAGE}
+    measured = {node for node in NODES if node.has_hooks} - unreliable
+    return max(
+        (run for run in runs_between(now, now) if run.start <= now and run.nodes[0] in measured),
+        key=lambda run: (run.start + 600 < now < run.end - 1200, run.kind is Kind.HEALTHY, len(run.devices)),
+    )
+
+
+@lru_cache(maxsize=512)
+def _submitted_in(hour: int) -> list[Run]:
+    """Numbers the hour's jobs in order of submission. An array takes the id of its last task, as in Slurm."""
+    runs = [
+        run
+        for number in range(len(LANES))
+        for block in range(_block_at(number, hour * HOUR), _block_at(number, (hour + 1) * HOUR + LONGEST_WAIT) + 1)
+        for run in _block(number, block)
+        if run.first_submit // HOUR == hour
+    ]
+    ids: dict[tuple[int, int | None], int] = {}
+    last_ids = {}
+    runs.sort(key=lambda run: (run.first_submit, run.seed, run.task, run.restarts))
+    for run in runs:
+        next_id = 1_000_000 + hour % 40_000 * IDS_PER_HOUR + len(ids)
+        last_ids[run.seed] = ids.setdefault((run.seed, run.task), next_id)
+    return [
+        replace(run, job_id=ids[run.seed, run.task], array_id=0 if run.task is None else last_ids[run.seed])
+        for run in runs
+    ]
+
+
+def _offset(lane_number: int) -> int:
+    return lane_number * 11_003  # keeps the lanes' blocks from ending together
+
+
+def _block_at(lane_number: int, time: int) -> int:
+    return (time - _offset(lane_number)) // LANES[lane_number].period
+
+
+@lru_cache(maxsize=2048)
+def _block(lane_number: int, block: int) -> list[Run]:
+    lane, rng = LANES[lane_number], Random(f"{lane_number}/{block}")
+    start = _offset(lane_number) + block * lane.period
+    middle = start + int(lane.period * rng.uniform(0.22, 0.42))
+    opening = _submit(rng, lane.opener, lane.devices, start + rng.randint(20, 60), middle)
+    return [*opening, *_fill(rng, lane, lane.devices, middle, start + lane.period)]
+
+
+def _fill(rng: Random, lane: Lane, devices: tuple[Device, ...], start: int, end: int) -> Iterator[Run]:
+    while (start := start + 20 + int(rng.expovariate(1 / lane.pause))) < end - 300:
+        stop = min(end, start + int(lane.period * rng.uniform(0.08, 0.6)))
+        half = len(devices) // 2
+        if half and rng.random() < 0.35:
+            yield from _fill(rng, lane, devices[:half], start, stop)
+            yield from _fill(rng, lane, devices[half:], start, stop)
+        else:
+            yield from _submit(rng, _ordinary_kind(rng, lane, stop - start), devices, start, stop)
+        start = stop
+
+
+def _ordinary_kind(rng: Random, lane: Lane, seconds: int) -> Kind:
+    if lane.opener in (Kind.SHARED, Kind.SHORT):
+        return lane.opener
+    return rng.choice(CARELESS) if seconds > 1.5 * HOUR and rng.random() < 0.08 else Kind.HEALTHY
+
+
+def _submit(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end: int) -> list[Run]:
+    run = _draw(rng, kind, devices, start, end)
+    if kind is Kind.ARRAY:
+        return list(_tasks(rng, run))
+    if kind is Kind.REQUEUED:
+        cut = int(run.during(rng.uniform(0.3, 0.5)))
+        again = replace(run, submit=cut, start=cut + rng.randint(600, 1200), restarts=1)
+        return [replace(run, end=cut, final_state="REQUEUED"), again]
+    return [run]
+
+
+def _tasks(rng: Random, array: Run) -> Iterator[Run]:
+    waves = 3
+    length = (array.end - array.start) // waves
+    for task in range(waves * len(array.devices)):
+        wave, position = divmod(task, len(array.devices))
+        start = array.start + wave * length
+        end = start + length - rng.randint(20, 300)
+        yield replace(array, task=task, devices=(array.devices[position],), start=start, end=end)
+
+
+def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end: int) -> Run:
+    user = HABITS[kind] if kind in HABITS and rng.random() < 0.7 else int(rng.triangular(1, 19, 1))
+    submit = start - min(LONGEST_WAIT, 1 + int(rng.expovariate(1 / (600 * len(devices)))))
+    minutes = -((start - end) // 60)
+    limit = (int(minutes * rng.uniform(1.1, 2.5)) // 60 + 1) * 60
+    state = rng.choices(("COMPLETED", "FAILED", "CANCELLED"), (90, 5, 5))[0]
+    if kind is Kind.IDLE_END:  # it hangs until Slurm ends it
+        state, limit = "TIMEOUT", minutes - 1
+    if kind is Kind.HARDWARE_ERROR:
+        state = "FAILED"
+    names = {Kind.SHARED: "jupyter", Kind.SHORT: "smoke-test", Kind.ARRAY: "sweep"}
+    return Run(
+        kind=kind,
+        seed=rng.getrandbits(48),
+        devices=devices,
+        user=f"user{user:02}",
+        account=ACCOUNTS[(user - 1) % len(ACCOUNTS)],
+        qos="debug" if kind is Kind.SHORT else "long" if limit > 8 * 60 else "normal",
+        name=names.get(kind) or f"{rng.choice(NAMES)}-{rng.choice(SUBJECTS)}",
+        first_submit=submit,
+        submit=submit,
+        start=start,
+        end=end,
+        limit_minutes=limit,
+        final_state=state,
+        cpu_use=rng.uniform(0.85, 0.98) if kind in (Kind.STALLS, Kind.NEVER_USED) else rng.uniform(0.15, 0.8),
+        memory_use=rng.uniform(0.1, 0.85),
+    )
