@@ -7,14 +7,16 @@ saved=$policy.before-gpustats
 ours=$'#!/bin/sh\n# Written by the set-up of gpustats, and removed when it ends.\nexit 101'
 
 boot_links() {
-    find /etc/systemd/system/{multi-user,sockets,timers}.target.wants /etc/rc2.d -type l ! -name 'K*' 2>/dev/null | sort || true
+    find /etc/systemd/system/{multi-user,sockets,timers}.target.wants /etc/rc2.d \
+        -type l ! -name 'K*' ! -name '*.target' 2>/dev/null || true
 }
 
 restore() {
     local link
     rm -f "$policy"
     if [[ -e $saved || -L $saved ]]; then mv "$saved" "$policy"; fi
-    for link in $(comm -13 <(echo "$before") <(boot_links)); do
+    for link in $(boot_links); do
+        grep -qxF "$link" <<<"$before" && continue
         case $link in
             /etc/rc2.d/*) update-rc.d "${link#/etc/rc2.d/S??}" disable >/dev/null 2>&1 || rm -f "$link" ;;
             *) rm -f "$link" ;;
