@@ -1,0 +1,3 @@
+from gpustats.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""Who is asking, and which jobs they may see."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from gpustats.access.models import Grant, Role, Token, digest
+from gpustats.ledger.models import Job
+
+VIEWERS = "viewers"  # the Django group
+LAST_USE_PRECISION = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: str
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == Role.ADMIN
+
+    @property
+    def sees_everything(self) -> bool:
+        return self.role in (Role.ADMIN, Role.VIEWER)
+
+
+def visible_jobs(caller: Caller) -> QuerySet[Job]:
+    if caller.sees_everything:
+        return Job.objects.all()
+    if caller.role != Role.USER or not caller.name:
+        return Job.objects.none()
+    granted = Grant.objects.filter(user_name=caller.name).exclude(account="").values_list("account", flat=True)
+    return Job.objects.filter(Q(user=caller.name) | Q(account__in=list(granted)))
+
+
+def from_token(secret: str) -> Caller | None:
+    token = next(iter(Token.objects.filter(digest=digest(secret))), None)
+    if token is None or token.status != "valid":
+        return None
+    now = timezone.now()
+    if token.last_used is None or token.last_used < now - LAST_USE_PRECISION:
+        Token.objects.filter(id=token.id).update(last_used=now)
+    return Caller(token.name, token.role)
+
+
+def from_user(user: User) -> Caller:
+    if user.is_superuser:
+        return Caller(user.username, Role.ADMIN)
+    return Caller(user.username, Role.VIEWER if user.groups.filter(name=VIEWERS).exists() else Role.USER)

@@ -1,0 +1,64 @@
+import argparse
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from gpustats import command, times
+from gpustats.access.models import Role, Token
+
+
+def expiry(text: str) -> datetime:
+    """A date, or a number of days."""
+    text = text.strip() + "d" if re.fullmatch(r"\s*[0-9]{1,5}\s*", text) else text
+    try:
+        return datetime.fromtimestamp(time.time() + min(times.duration(text), times.LATEST), UTC)
+    except ValueError:
+        return datetime.fromtimestamp(command.end_time(text), UTC)
+
+
+class Command(command.Command):
+    help = "Create, list and revoke API tokens"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        create = actions.add_parser("create", help="print a new token, which is never shown again")
+        create.add_argument("name", help="for the role user, the Slurm user name")
+        create.add_argument("--role", required=True, choices=Role.values)
+        create.add_argument("--expires", metavar="D", type=expiry, help="its last day, or a time from now such as 90d")
+        actions.add_parser("list", help="list tokens with their last use")
+        revoke = actions.add_parser("revoke", help="make tokens stop working")
+        revoke.add_argument("name", help="every token with this name, or one by its id in `token list`")
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        getattr(self, action)(argparse.Namespace(**options))
+
+    def create(self, options: argparse.Namespace) -> None:
+        name = options.name.strip()
+        if not 0 < len(name) <= 150 or not name.isprintable():
+            raise CommandError("A token's name must be 1 to 150 printable characters.")
+        token = Token(name=name, role=options.role, expires=options.expires)
+        secret = token.set_secret()
+        token.save()
+        if token.status == "expired":
+            self.stderr.write("That date has passed, so this token does not work.")
+        self.stdout.write(secret)
+
+    def list(self, _: argparse.Namespace) -> None:
+        rows = [("ID", "NAME", "ROLE", "STATUS", "EXPIRES", "LAST USED")]
+        for token in Token.objects.order_by("id"):
+            dates = (f"{moment:%Y-%m-%d %H:%M}Z" if moment else "never" for moment in (token.expires, token.last_used))
+            rows.append((str(token.id), token.name, token.role, token.status, next(dates), next(dates)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            self.stdout.write("  ".join(map(str.ljust, row, widths)).rstrip())
+
+    def revoke(self, options: argparse.Namespace) -> None:
+        tokens = Token.objects.filter(name=options.name)
+        if not tokens and re.fullmatch(r"[0-9]{1,18}", options.name):
+            tokens = Token.objects.filter(id=options.name)
+        if not tokens:
+            raise CommandError(f"No token has the name or id {options.name!r}; `gpustats token list` shows them.")
+        self.stdout.write(f"Revoked {tokens.update(is_revoked=True)} token(s).")

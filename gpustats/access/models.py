@@ -1,0 +1,59 @@
+import hashlib
+import secrets
+
+from django.db import models
+from django.utils import timezone
+
+
+class Role(models.TextChoices):
+    ADMIN = "admin"
+    VIEWER = "viewer"
+    USER = "user"
+    METRICS = "metrics"
+
+
+class Token(models.Model):
+    """Only a digest is stored. A secret of 256 random bits needs no salt."""
+
+    name = models.CharField(max_length=150, help_text="For the role “user”, the Slurm user name.")
+    role = models.CharField(max_length=10, choices=Role)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created = models.DateTimeField(auto_now_add=True)
+    expires = models.DateTimeField(null=True, blank=True)
+    last_used = models.DateTimeField(null=True, editable=False)
+    is_revoked = models.BooleanField("revoked", default=False)
+
+    class Meta:
+        db_table = "gpustats_token"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.role})"
+
+    def set_secret(self) -> str:
+        secret = "gst_" + secrets.token_urlsafe(32)
+        self.digest = digest(secret)
+        return secret
+
+    @property
+    def status(self) -> str:
+        if self.is_revoked:
+            return "revoked"
+        return "expired" if self.expires and self.expires <= timezone.now() else "valid"
+
+
+class Grant(models.Model):
+    """Lets a group leader see every job of an account."""
+
+    user_name = models.CharField(max_length=150, help_text="The sign-in name, or the name of a “user” token.")
+    account = models.CharField(max_length=150, help_text="The Slurm account.")
+
+    class Meta:
+        db_table = "gpustats_grant"
+        constraints = [models.UniqueConstraint(fields=["user_name", "account"], name="grant_identity")]
+
+    def __str__(self) -> str:
+        return f"{self.user_name} sees {self.account}"
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

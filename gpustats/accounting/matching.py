@@ -1,0 +1,235 @@
+"""Decides which measurements, Slurm runs and snapshots of one raw id are the same job."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from gpustats.accounting.devices import is_address
+from gpustats.accounting.measurements import HOUR, Measurement
+
+ID_REUSED_AFTER = 14 * 24 * HOUR
+GRACE = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
+SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
+REQUEUED = frozenset({"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "PREEMPTED", "NODE_FAIL", "RESIZING"})
+
+
+@dataclass(frozen=True)
+class Grant:
+    """GPUs of one GRES type that Slurm gave a run."""
+
+    kind: str
+    devices: float
+    cards: float | None  # None if the site has not said how much of a card one is
+
+
+@dataclass(frozen=True)
+class SlurmRun:
+    id: int
+    cluster: str
+    user: str
+    state: str
+    submit: float
+    start: float | None
+    end: float | None
+    seen_at: float  # Slurm's last word of it
+    suspended: float
+    nodes: list[str]
+    grants: list[Grant]  # asked for, if it has not started
+
+    @property
+    def until(self) -> float:
+        return max(self.seen_at if self.end is None else self.end, self.start or 0)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A row that the original dashboard wrote."""
+
+    first_seen: float
+    last_seen: float
+    is_complete: bool
+    gpu_count: int
+    sample_count: int
+    avg_utilization: float
+    min_utilization: float
+    max_utilization: float
+    avg_memory: float
+    max_memory: float
+
+
+@dataclass
+class Match:
+    """All that is known of one job."""
+
+    label: str = ""
+    runs: list[SlurmRun] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+
+    @property
+    def started(self) -> list[SlurmRun]:
+        return [run for run in self.runs if run.start is not None]
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        spans = [(one.first, one.last) for one in self.measurements if not one.is_stale]
+        spans += [(run.start or 0, run.until) for run in self.started]
+        spans += [(self.snapshot.first_seen, self.snapshot.last_seen)] if self.snapshot else []
+        spans = spans or [(run.submit, run.until) for run in self.runs]
+        return min(span[0] for span in spans), max(span[1] for span in spans)
+
+    @property
+    def counted(self) -> list[Measurement]:
+        """The measurements that the job's figures rest on."""
+        since = self.snapshot.last_seen if self.snapshot else 0
+        return [one for one in self.measurements if not one.is_stale and one.last > since]
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The names known on each side. One that both sides use never stands for another."""
+
+    labels: frozenset[str]
+    slurm: frozenset[str]
+
+
+def match(
+    measurements: list[Measurement], runs: list[SlurmRun], snapshots: list[Snapshot], clusters: Clusters
+) -> list[Match]:
+    """Groups what is known of one raw id into jobs, and sets each measurement's run and staleness."""
+    for one in measurements:
+        one.run_id, one.is_stale = None, False
+    owned, ownerless = _slurm_jobs(runs), []
+    for label, chain in _chains(measurements):
+        candidates = [job for job in owned if _is_same_job(job, label, chain, clusters)]
+        candidates = [job for job in candidates if job.runs[0].cluster == label] or candidates
+        left = _share_out(chain, candidates, label) if candidates else chain
+        ownerless += [Match(label, measurements=left)] if left else []
+    jobs = owned + ownerless
+    for snapshot in snapshots:
+        _place(snapshot, jobs)
+    return jobs
+
+
+def cuts(job: Match) -> list[tuple[Measurement, float]]:
+    """Measurements that reach across the end or start of a run, each with a moment to cut it at."""
+    edges = [(run.end, 0, GRACE) for run in job.started if run.end is not None]
+    edges += [(run.start or 0, GRACE, 0) for run in job.started[1:]]
+    edges += [(job.snapshot.last_seen, 0, 0)] if job.snapshot else []
+    found = []
+    for one in job.measurements if edges else ():
+        crossed = [
+            edge for edge, lead, tail in edges if one.first < edge - lead - 1e-3 and one.last > edge + tail + 1e-3
+        ]
+        found += [(one, crossed[0])] if crossed else []
+    return found
+
+
+def _slurm_jobs(runs: list[SlurmRun]) -> list[Match]:
+    jobs: list[Match] = []
+    for run in sorted(runs, key=lambda run: (run.cluster, run.submit, run.start or 0)):
+        if jobs and _is_next_run(jobs[-1].runs[-1], run):
+            jobs[-1].runs.append(run)
+        else:
+            jobs.append(Match(runs=[run]))
+    return jobs
+
+
+def _is_next_run(earlier: SlurmRun, later: SlurmRun) -> bool:
+    if earlier.cluster != later.cluster or (earlier.user and later.user and earlier.user != later.user):
+        return False
+    # A requeue submits the job again at once, however long it then waits.
+    return earlier.state.startswith("REQUEUE") or later.submit - earlier.until <= ID_REUSED_AFTER
+
+
+def _chains(measurements: list[Measurement]) -> list[tuple[str, list[Measurement]]]:
+    """Measurements of one cluster with no long silence between them."""
+    # A site may add the cluster label while a job runs.
+    labelled = {
+        (one.node, one.hour + step): one.cluster for one in measurements if one.cluster for step in (-HOUR, 0, HOUR)
+    }
+    adopted = {
+        one.node: labelled[one.node, one.hour]
+        for one in measurements
+        if not one.cluster and (one.node, one.hour) in labelled
+    }
+    by_label: dict[str, list[Measurement]] = defaultdict(list)
+    for one in sorted(measurements, key=lambda one: one.first):
+        by_label[one.cluster or adopted.get(one.node, "")].append(one)
+    chains: list[tuple[str, list[Measurement]]] = []
+    for label, rows in sorted(by_label.items()):
+        reach = float("-inf")
+        for one in rows:
+            if one.first - reach > ID_REUSED_AFTER:
+                chains.append((label, []))
+            chains[-1][1].append(one)
+            reach = max(reach, one.last)
+    return chains
+
+
+def _is_same_job(job: Match, label: str, chain: list[Measurement], clusters: Clusters) -> bool:
+    name = job.runs[0].cluster
+    if job.measurements and label and job.label not in ("", label):
+        return False
+    if not any(_distance(run, one) <= GRACE for run in job.started for one in chain):
+        return False
+    if label and label == name:
+        return True
+    if label and name and (label in clusters.slurm or name in clusters.labels):
+        return False
+    nodes = {node.lower() for run in job.runs for node in run.nodes}
+    seen = {one.node.lower() for one in chain if not is_address(one.node) and one.node != "localhost"}
+    return not nodes or not seen or not nodes.isdisjoint(seen)
+
+
+def _distance(run: SlurmRun, one: Measurement) -> float:
+    """Seconds between the two; negative by as much as they overlap. A running job outlasts Slurm's last word."""
+    end = run.seen_at + ID_REUSED_AFTER if run.end is None else run.end
+    return max(run.start or 0, one.first) - min(end, one.last)
+
+
+def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[Measurement]:
+    """Hands each measurement to a job, and returns those that belong to none."""
+    runs = [(job, run, {node.lower() for node in run.nodes}) for job in jobs for run in job.started]
+    runs.sort(key=lambda entry: entry[1].start or 0, reverse=True)
+    known_nodes = set().union(*(nodes for _, _, nodes in runs))
+    left = []
+    for one in chain:
+        node = one.node.lower()
+        here = [(job, run) for job, run, nodes in runs if node in nodes or node not in known_nodes]
+        begun = [(job, run) for job, run in here if (run.start or 0) - GRACE <= one.last]
+        # The newest run that it overlaps; failing that, one that it only just misses.
+        near = [entry for entry in begun if _distance(entry[1], one) < 0]
+        near = near or [(job, run) for job, run in begun if run.end is None or one.last <= run.end + GRACE]
+        if near:
+            job, one.run_id = near[0][0], near[0][1].id
+        elif not begun:
+            job = here[-1][0]  # an earlier run, which sacct hides without -D
+        elif begun[0][1] is begun[0][0].started[-1] and begun[0][1].state in REQUEUED:
+            job = begun[0][0]  # a later run that is not on record yet
+        elif node in known_nodes or not known_nodes.intersection(other.node.lower() for other in chain):
+            job, one.is_stale = begun[0][0], True
+        else:
+            left.append(one)
+            continue
+        job.label = label or job.label
+        job.measurements.append(one)
+    return left
+
+
+def _place(snapshot: Snapshot, jobs: list[Match]) -> None:
+    """A snapshot stands for its job until measurements reach over all of it."""
+    for job in sorted(jobs, key=lambda job: abs(job.extent[0] - snapshot.first_seen)):
+        start, end = job.extent
+        slack = SNAPSHOT_SLACK if job.runs else ID_REUSED_AFTER
+        if job.snapshot is None and start - slack <= snapshot.last_seen and snapshot.first_seen <= end + slack:
+            if not _measures_whole(job, snapshot):
+                job.snapshot = snapshot
+            return
+    jobs.append(Match(snapshot=snapshot))
+
+
+def _measures_whole(job: Match, snapshot: Snapshot) -> bool:
+    measured = sorted((one.first, one.last) for one in job.measurements if one.device_seconds)
+    if not measured or measured[0][0] > snapshot.first_seen + 2 * GRACE:
+        return False
+    return max(last for _, last in measured) >= snapshot.last_seen - SNAPSHOT_SLACK

@@ -1,0 +1,139 @@
+"""Turns the samples of many series into one sequence of readings per device."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustats.accounting.devices import Device
+from gpustats.accounting.holding import SHIFT, TIME, Steps, firsts, hold_ends, intervals
+from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated
+
+USE = (Metric.UTILIZATION, Metric.ENGINE)
+OF_THE_CARD = (Metric.POWER, Metric.TEMPERATURE, Metric.XID)  # MIG instances repeat these, or leave them to the parent
+
+
+class Xid(NamedTuple):
+    device: Device
+    time: float
+    code: int
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Parallel arrays, in device and time order. Times are milliseconds after `origin`; NaN is unknown."""
+
+    origin: int
+    devices: list[Device]
+    card_of_device: Ints
+    tenancies: list[tuple[int, tuple[str, ...]]]  # a device, and the job ids on it together
+    tenancy: Ints
+    device: Ints
+    start: Ints
+    end: Ints
+    utilization: Floats
+    from_engine: Mask
+    memory: Floats
+    memory_mib: Floats
+    power: Floats
+    temperature: Floats
+    tensor: Floats
+    xids: list[Xid]
+    longest_interval: float
+
+
+def to_readings(samples: Samples, origin: int) -> Readings:
+    devices = sorted({source.device for source in samples.sources}, key=lambda device: (device.order, device))
+    device_index = {device: index for index, device in enumerate(devices)}
+    cards: dict[tuple[str, ...], int] = {}
+    card_of_device = np.array([cards.setdefault(device.card, len(cards)) for device in devices])
+    device_of = np.array([device_index[source.device] for source in samples.sources])
+    job_ids = sorted({"", *(source.job_id for source in samples.sources)})
+    job_index = {job_id: index for index, job_id in enumerate(job_ids)}
+    job_of = np.array([job_index[source.job_id] for source in samples.sources])
+
+    own, sights = _sightings(samples, device_of * len(job_ids) + job_of)
+    interval_of = intervals(own.source.astype(np.int64) << SHIFT | own.time - origin, device_of)
+    seen = own.where(sights[own.source])
+
+    # NaN is also how VictoriaMetrics returns a staleness marker: it ends a reading, and names no job.
+    job = np.where(np.isnan(seen.value), -1, job_of[seen.source])
+    keys = device_of[seen.source] << SHIFT | seen.time - origin
+    order = np.argsort(keys, kind="stable")
+    keys, job = keys[order], job[order]
+    moments = np.flatnonzero(firsts(keys))
+    ends = hold_ends(keys[moments], np.maximum.reduceat(interval_of[seen.source[order]], moments))
+    occupants, job_sets = _occupants(job, moments, job_ids)
+    named = occupants >= 0
+    keys, ends, occupants = keys[moments][named], ends[named], occupants[named]
+    device = keys >> SHIFT
+    pairs, tenancy = np.unique(device * len(job_sets) + occupants, return_inverse=True)
+
+    def steps(metric: Metric) -> Steps:
+        column = samples.column(metric)
+        owner = (card_of_device[device_of] if metric in OF_THE_CARD else device_of)[column.source]
+        values = validated(metric, column.value)
+        return Steps.of(owner << SHIFT | column.time - origin, values, interval_of[column.source])
+
+    card_keys = card_of_device[device] << SHIFT | keys & TIME
+    is_instance = np.array([bool(one.instance) for one in devices])[device]
+    direct = np.where(is_instance, np.nan, steps(Metric.UTILIZATION).at(keys))
+    used = steps(Metric.MEMORY_USED).at(keys)
+    total = used + steps(Metric.MEMORY_FREE).at(keys)
+    total = np.where(np.isnan(total), steps(Metric.MEMORY_TOTAL).at(keys), total)
+    total = np.where((total > 0) & (used <= total * 1.05), total, np.nan)
+    return Readings(
+        origin=origin,
+        devices=devices,
+        card_of_device=card_of_device,
+        tenancies=[(pair // len(job_sets), job_sets[pair % len(job_sets)]) for pair in pairs.tolist()],
+        tenancy=tenancy,
+        device=device,
+        start=keys & TIME,
+        end=ends & TIME,
+        utilization=np.where(np.isnan(direct), steps(Metric.ENGINE).at(keys), direct),
+        from_engine=np.isnan(direct),
+        memory=np.minimum(100 * used / total, 100),
+        memory_mib=total,
+        power=steps(Metric.POWER).at(card_keys),
+        temperature=steps(Metric.TEMPERATURE).at(card_keys),
+        tensor=steps(Metric.TENSOR).at(keys),
+        xids=_changes(steps(Metric.XID), {cards[one.card]: one for one in reversed(devices)}, origin),
+        longest_interval=float(interval_of[sights].max(initial=0)) / 1000,
+    )
+
+
+def _sightings(samples: Samples, pairing: Ints) -> tuple[Column, Mask]:
+    """The samples that show each source's rhythm, and the sources that say which job is on a device.
+
+    Utilization series do both. Other metrics stand in where there are none, so that the job is known, if unmeasured.
+    """
+    use = Column.join([samples.column(metric) for metric in USE])
+    has_use = np.bincount(use.source, minlength=len(pairing)) > 0
+    if has_use.all():
+        return use, has_use
+    others = [column.where(~has_use[column.source]) for column in samples.columns.values()]
+    return Column.join([use, *others]), has_use | ~np.isin(pairing, pairing[has_use])
+
+
+def _occupants(job: Ints, moments: Ints, job_ids: list[str]) -> tuple[Ints, list[tuple[str, ...]]]:
+    """For each moment, an index into the returned sets of job ids; -1 where only NaN was seen."""
+    sets = {(job_id,) if job_id else (): index for index, job_id in enumerate(job_ids)}
+    highest = np.maximum.reduceat(job, moments)
+    lowest = np.minimum.reduceat(np.where(job > 0, job, len(job_ids)), moments)
+    bounds = np.append(moments, len(job))
+    for moment in np.flatnonzero(lowest < highest).tolist():
+        together = sorted(set(job[bounds[moment] : bounds[moment + 1]].tolist()))
+        highest[moment] = sets.setdefault(tuple(job_ids[index] for index in together if index > 0), len(sets))
+    return highest, list(sets)
+
+
+def _changes(xid: Steps, device_of_card: dict[int, Device], origin: int) -> list[Xid]:
+    """The metric holds the last error's code, so only a change is an event."""
+    known = ~np.isnan(xid.values)
+    keys, codes = xid.keys[known], xid.values[known]
+    changed = np.flatnonzero((codes[1:] != codes[:-1]) & (codes[1:] > 0) & (keys[1:] >> SHIFT == keys[:-1] >> SHIFT))
+    return [
+        Xid(device_of_card[key >> SHIFT], (origin + (key & TIME)) / 1000, int(code))
+        for key, code in zip(keys[changed + 1].tolist(), codes[changed + 1].tolist(), strict=True)
+    ]

@@ -1,0 +1,77 @@
+"""Raw samples as arrays, in the same units whichever exporter they came from."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustats.accounting.devices import Device
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+class Metric(Enum):
+    UTILIZATION = auto()  # percent
+    ENGINE = auto()  # percent
+    TENSOR = auto()  # percent
+    MEMORY_USED = auto()  # MiB
+    MEMORY_FREE = auto()
+    MEMORY_TOTAL = auto()
+    POWER = auto()  # W
+    TEMPERATURE = auto()  # °C
+    XID = auto()
+
+
+PERCENTAGES = (Metric.UTILIZATION, Metric.ENGINE, Metric.TENSOR)
+CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, 105)
+CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999}
+
+
+class Source(NamedTuple):
+    """What one set of labels describes. The job id is "" for no job."""
+
+    device: Device
+    job_id: str
+
+
+@dataclass(frozen=True)
+class Column:
+    """The samples of one metric. Times are milliseconds since the epoch."""
+
+    source: NDArray[np.int32]
+    time: Ints
+    value: NDArray[np.float32]
+
+    def where(self, keep: Mask) -> "Column":
+        return Column(self.source[keep], self.time[keep], self.value[keep])
+
+    @staticmethod
+    def join(parts: list["Column"]) -> "Column":
+        parts = [EMPTY, *parts]
+        return Column(
+            np.concatenate([part.source for part in parts]),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.value for part in parts]),
+        )
+
+
+EMPTY = Column(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.float32))
+
+
+@dataclass(frozen=True)
+class Samples:
+    sources: list[Source]
+    columns: dict[Metric, Column]
+
+    def column(self, metric: Metric) -> Column:
+        return self.columns.get(metric, EMPTY)
+
+
+def validated(metric: Metric, values: NDArray[np.float32]) -> Floats:
+    """NaN for blank values and spikes; a small overshoot is clamped."""
+    clean = np.where((values >= 0) & (values <= CEILINGS[metric]), values, np.nan).astype(np.float64)
+    return np.minimum(clean, 100) if metric in PERCENTAGES else clean

@@ -1,0 +1,111 @@
+"""Tokens and sessions, and who may go without."""
+
+import hmac
+import ipaddress
+from typing import Any
+
+from django.conf import settings
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import SessionAuthentication
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+
+from gpustats.access import callers
+from gpustats.access.callers import Caller
+from gpustats.access.models import Role
+from gpustats.api.errors import Problem
+
+FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via", "x-client-ip", "true-client-ip", "cf-connecting-ip")
+
+
+class CallerAuthentication(SessionAuthentication):
+    """Sets `request.auth` to a Caller. The capture token is nobody in particular."""
+
+    def authenticate(self, request: Request) -> tuple[Any, Caller] | None:
+        if has_capture_token(request):
+            return None
+        if secrets := presented(request):
+            caller = next(filter(None, map(callers.from_token, secrets)), None)
+            # A cron script may still send a capture token that the site no longer sets.
+            if caller is None and (request.method != "POST" or secrets[0].startswith("gst_")):
+                raise Problem(401, "The token is unknown, expired or revoked.")
+            return (None, caller) if caller else None
+        signed_in = super().authenticate(request)
+        return signed_in and (signed_in[0], callers.from_user(signed_in[0]))
+
+
+class CallerScheme(OpenApiAuthenticationExtension):
+    target_class = CallerAuthentication
+    name = "token"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+def presented(request: Request) -> list[str]:
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    secrets = (bearer if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
+    return [secret.strip() for secret in secrets if secret.strip()]
+
+
+def has_capture_token(request: Request) -> bool:
+    wanted = settings.CAPTURE_TOKEN.encode()
+    return any(hmac.compare_digest(secret.encode(errors="replace"), wanted) for secret in presented(request))
+
+
+def caller_of(request: Request) -> Caller | None:
+    caller: object = request.auth
+    return caller if isinstance(caller, Caller) else None
+
+
+def required_caller(request: Request) -> Caller:
+    caller = caller_of(request)
+    if caller is None:
+        raise Problem(401, "This route needs a token, as `Authorization: Bearer`; `gpustats token create` makes one.")
+    return caller
+
+
+def require_history() -> None:
+    if not settings.HISTORY_ENABLED:
+        raise Problem(404, "Stored history is off (NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN).")
+
+
+def _refuse_metrics_role(caller: Caller) -> None:
+    if caller.role == Role.METRICS:
+        raise Problem(403, "A token with the role metrics reads /metrics only.")
+
+
+def _is_public(request: Request) -> bool:
+    if settings.PUBLIC_API != "local":
+        return bool(settings.PUBLIC_API == "true")
+    try:
+        address = ipaddress.ip_address(request.META["REMOTE_ADDR"].removeprefix("::ffff:"))
+    except ValueError:
+        return False
+    return address.is_loopback and not any(name.lower().startswith(FORWARDING) for name in request.headers)
+
+
+class ReadsJobs(BasePermission):
+    def has_permission(self, request: Request, view: object) -> bool:
+        _refuse_metrics_role(required_caller(request))
+        require_history()
+        return True
+
+
+class OriginalRoutes(BasePermission):
+    def has_permission(self, request: Request, view: object) -> bool:
+        if not settings.GPU_ROUTES_ENABLED:
+            raise Problem(404, "The GPU routes are off (NEXT_PUBLIC_ENABLE_GPU_UTILIZATION).")
+        caller, capturing = caller_of(request), request.method == "POST"
+        if capturing and settings.CAPTURE_TOKEN:
+            if not has_capture_token(request):
+                raise Problem(
+                    401, "Capture needs GPU_METRICS_CAPTURE_TOKEN, as `Authorization: Bearer` or `x-api-key`."
+                )
+        elif caller:
+            _refuse_metrics_role(caller)
+            if capturing and not caller.is_admin:
+                raise Problem(403, "Only an admin may capture.")
+        elif not _is_public(request):
+            raise Problem(401, f"This request needs a token, as GPUSTATS_PUBLIC_API is {settings.PUBLIC_API}.")
+        return True

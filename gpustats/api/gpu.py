@@ -1,0 +1,107 @@
+"""The original's /api/gpu: one job, the overview, and capture."""
+
+from typing import Any, NotRequired, TypedDict
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from gpustats.access.callers import Caller, visible_jobs
+from gpustats.accounting import figures
+from gpustats.api import capturing, params
+from gpustats.api.auth import OriginalRoutes, caller_of, require_history
+from gpustats.api.errors import Problem
+from gpustats.api.lookup import one_job
+from gpustats.api.schema import described
+from gpustats.ledger import current, queries
+from gpustats.ledger.models import Job
+
+
+class GpuParams(params.RangeParams):
+    job_id = params.job_id()
+
+
+class JobData(TypedDict):
+    jobId: str
+    avgUtilization: float
+    memoryPct: float
+    gpuCount: int
+    isUnderutilized: bool
+    source: str
+    isComplete: NotRequired[bool]
+    tier: str
+    cluster: str
+    totals: figures.Totals | None
+
+
+class OverviewData(TypedDict):
+    avgUtilization: float
+    memoryUtilization: float
+    totalGPUs: int
+    totalJobs: int
+    underutilizedJobs: int
+
+
+class Reply(TypedDict):
+    status: int
+    data: JobData | OverviewData
+    source: str
+    tier: str
+
+
+class GpuView(APIView):
+    permission_classes = [OriginalRoutes]
+
+    @described("getGpu", GpuParams, Reply)
+    def get(self, request: Request) -> Response:
+        """With `job_id`, one job. Without, an overview of the stored jobs that overlap a range."""
+        asked, caller = GpuParams.read(request.query_params), caller_of(request)
+        reply: Reply
+        if "job_id" in asked:
+            data = _job_data(one_job(asked["job_id"], asked.get("cluster"), caller))
+            reply = {"status": 200, "data": data, "source": data["source"], "tier": data["tier"]}
+        else:
+            reply = {"status": 200, "data": _overview(asked, caller), "source": "database", "tier": "database"}
+        return Response(reply)
+
+    @described("capture", capturing.CaptureParams, capturing.Reply)
+    def post(self, request: Request) -> Response:
+        """Captures now, at most once a minute."""
+        require_history()
+        return Response(capturing.reply(**capturing.CaptureParams.read(request.query_params)))
+
+
+def _job_data(found: current.Found) -> JobData:
+    job = found.stored or Job()
+    totals = figures.totals(job)
+    use, memory, count = totals["avgUtilization"], totals["avgMemoryPct"], job.gpu_count
+    if found.now:
+        use, memory, count = round(found.now.utilization, 1), figures.tenths(found.now.memory), found.now.gpu_count
+    data: JobData = {
+        "jobId": found.raw_id,
+        "avgUtilization": use or 0,
+        "memoryPct": memory or 0,
+        "gpuCount": count,
+        "isUnderutilized": figures.is_underutilized(use),
+        "source": "prometheus" if found.now else "database",
+        "tier": found.tier,
+        "cluster": found.cluster,
+        "totals": totals if found.stored else None,
+    }
+    if not found.now:
+        data["isComplete"] = job.is_complete
+    return data
+
+
+def _overview(asked: dict[str, Any], caller: Caller | None) -> OverviewData:
+    require_history()
+    sums = queries.overview(params.to_filter(asked).apply(visible_jobs(caller) if caller else Job.objects.all()))
+    if not sums["jobs"]:
+        raise Problem(404, "No stored job overlaps this range.")
+    return {
+        "avgUtilization": figures.percent(sums["busy_seconds"], sums["gpu_seconds"]) or 0,
+        "memoryUtilization": figures.percent(sums["memory_used_seconds"], sums["memory_seconds"]) or 0,
+        "totalGPUs": round(sums["gpu_count"]),
+        "totalJobs": round(sums["jobs"]),
+        "underutilizedJobs": round(sums["underutilized"]),
+    }

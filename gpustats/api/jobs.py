@@ -1,0 +1,73 @@
+"""/api/v1/jobs"""
+
+from typing import TypedDict
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.views import APIView
+
+from gpustats.access.callers import visible_jobs
+from gpustats.accounting.figures import Totals
+from gpustats.api import params, shapes
+from gpustats.api.auth import required_caller
+from gpustats.api.errors import Problem
+from gpustats.api.rendering import csv_reply
+from gpustats.api.schema import described
+from gpustats.ledger import queries, timelines
+from gpustats.ledger.models import Job
+
+MOST_POINTS = 1500
+CSV_COLUMNS = [*list(shapes.JobShape.__annotations__)[:-1], *Totals.__annotations__]
+
+
+class Page(TypedDict):
+    results: list[shapes.JobShape]
+    next: str | None
+
+
+class Detail(shapes.JobShape):
+    devices: list[shapes.DeviceShape]
+
+
+class JobListView(APIView):
+    @described("listJobs", params.ListParams, Page, csv=True)
+    def get(self, request: Request) -> HttpResponseBase:
+        """GPU jobs, newest first. CSV gives all of them."""
+        asked = params.ListParams.read(request.query_params)
+        jobs = params.to_filter(asked).apply(visible_jobs(required_caller(request)))
+        ordering, limit = asked["ordering"], asked["limit"]
+        if asked.get("format") == "csv":
+            rows = map(shapes.job_shape, queries.ordered(jobs, ordering).iterator())
+            return csv_reply("jobs", CSV_COLUMNS, ({**row, **row["totals"]} for row in rows))
+        found = list(queries.ordered(jobs, ordering, asked.get("cursor", ())[1:])[: limit + 1])
+        page: Page = {"results": [shapes.job_shape(job) for job in found[:limit]], "next": None}
+        if len(found) > limit:
+            cursor = params.to_cursor(ordering, vars(found[limit - 1])["rank"], found[limit - 1].id)
+            page["next"] = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
+        return Response(page)
+
+
+class JobView(APIView):
+    @described("getJob", None, Detail)
+    def get(self, request: Request, id: int) -> Response:
+        """One job by our id, with its devices."""
+        job = _job(request, id)
+        devices = [shapes.device_shape(series) for series in timelines.of_job(job, MOST_POINTS).devices]
+        detail: Detail = {**shapes.job_shape(job), "devices": devices}
+        return Response(detail)
+
+
+class TimelineView(APIView):
+    @described("getTimeline", None, shapes.TimelineShape)
+    def get(self, request: Request, id: int) -> Response:
+        """Each device minute by minute, averaged down for long jobs. Null is unmeasured."""
+        return Response(shapes.timeline_shape(timelines.of_job(_job(request, id), MOST_POINTS)))
+
+
+def _job(request: Request, our_id: int) -> Job:
+    job = queries.by_our_id(visible_jobs(required_caller(request)), min(our_id, 2**63 - 1))
+    if job is None:
+        raise Problem(404, "There is no such job.")
+    return job

@@ -1,0 +1,121 @@
+"""Query parameters."""
+
+import base64
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import orjson
+from rest_framework import serializers
+
+from gpustats import times
+from gpustats.environment import boolean
+from gpustats.ledger import queries
+
+LONGEST_TEXT = 300
+LARGEST_PAGE = 1000
+
+
+class Text(serializers.CharField):
+    """Text, or whatever `parse` makes of it; that raises ValueError to refuse."""
+
+    def __init__(self, help_text: str, parse: Callable[[str], Any] = str, **options: Any) -> None:
+        options.setdefault("required", False)
+        super().__init__(help_text=help_text, max_length=LONGEST_TEXT, **options)
+        self.parse = parse
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        text = super().run_validation(data)
+        try:
+            return self.parse(text)
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
+class Params(serializers.Serializer[Any]):
+    @classmethod
+    def read(cls, query: Mapping[str, Any]) -> dict[str, Any]:
+        """An empty parameter is one that was not given, as in a submitted form."""
+        params = cls(data={name: value for name, value in query.items() if value != ""})
+        params.is_valid(raise_exception=True)
+        return dict(params.validated_data)
+
+
+def job_id() -> Text:
+    return Text("A Slurm job id: 123, 123_4 or 123+1", queries.clean_job_id)
+
+
+class ClusterParams(Params):
+    cluster = Text("One cluster")
+
+
+class RangeParams(ClusterParams):
+    to = Text("The range's end; a date includes that day", lambda text: times.parse(text, end=True), source="end")
+
+    def get_fields(self) -> dict[str, Any]:
+        return {
+            "from": Text("A date, an ISO time, or an age such as 7d", times.parse, source="start")
+        } | super().get_fields()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("start", 0) > attrs.get("end", times.LATEST):
+            raise serializers.ValidationError({"from": "It is later than `to`"})
+        return attrs
+
+
+def _owner(text: str) -> str:
+    return "" if text == "-" else text
+
+
+class FilterParams(RangeParams):
+    job_id = job_id()
+    user = Text("A Slurm user, or - for none", _owner)
+    account = Text("A Slurm account, or - for none", _owner)
+    partition = Text("A partition, or - for none", _owner)
+    qos = Text("A QOS, or - for none", _owner)
+    model = Text("A GPU model, or - for none", _owner)
+    state = Text("Slurm states, separated by commas")
+    node = Text("A node that the job ran on")
+    underutilized = Text("true or false", boolean)
+    running = Text("true or false", boolean)
+    search = Text("Words to find in the id, name, user, account or nodes")
+    format = serializers.ChoiceField(["json", "csv"], required=False)
+
+
+def to_filter(params: Mapping[str, Any]) -> queries.JobFilter:
+    return queries.JobFilter(**{field.name: params.get(field.name) for field in fields(queries.JobFilter)})
+
+
+def _ordering(text: str) -> str:
+    for name in queries.ORDERINGS:
+        if re.sub(r"^-|_", "", text).lower() == name.lower():
+            return "-" * text.startswith("-") + name
+    raise ValueError(f"It must be one of {', '.join(queries.ORDERINGS)}, with - before it for descending")
+
+
+def to_cursor(ordering: str, rank: object, our_id: int) -> str:
+    return base64.urlsafe_b64encode(orjson.dumps([ordering, rank, our_id])).decode().rstrip("=")
+
+
+def _cursor(text: str) -> tuple[str, Any, int]:
+    try:
+        ordering, rank, our_id = orjson.loads(base64.urlsafe_b64decode(text + "=="))
+        is_text = ordering.lstrip("-") in ("userName", "account", "state")
+        fits = rank.isprintable() if is_text else abs(rank) < 2**63
+        if fits and isinstance(our_id, int) and 0 < our_id < 2**63:
+            return ordering, rank, our_id
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise ValueError("It is not from a `next` link")
+
+
+class ListParams(FilterParams):
+    ordering = Text(f"One of {', '.join(queries.ORDERINGS)}; - before it reverses", _ordering, default="-start")
+    limit = serializers.IntegerField(min_value=1, max_value=LARGEST_PAGE, default=100)
+    cursor = Text("From a `next` link", _cursor)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if "cursor" in attrs and attrs["cursor"][0] != attrs["ordering"]:
+            raise serializers.ValidationError({"cursor": "It belongs to another ordering"})
+        return super().validate(attrs)

@@ -1,0 +1,37 @@
+"""The OpenAPI schema. Replies are described by the TypedDicts that the views are checked against."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict, TypeVar
+
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.plumbing import resolve_type_hint
+from drf_spectacular.utils import extend_schema
+from rest_framework.permissions import AllowAny
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from gpustats.api.params import Params
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+class Error(TypedDict):
+    status: int
+    message: str
+
+
+def described(name: str, params: type[Params] | None, reply: Any, *, csv: bool = False) -> Callable[[View], View]:
+    errors = {(status, "application/json"): resolve_type_hint(Error) for status in (400, 401, 403, 404, 409, 429, 503)}
+    replies = {(200, "application/json"): resolve_type_hint(reply)} | errors
+    if csv:
+        replies[200, "text/csv"] = {"type": "string"}
+    return extend_schema(operation_id=name, parameters=[params] if params else [], request=None, responses=replies)
+
+
+class SchemaView(APIView):
+    permission_classes = [AllowAny]
+
+    @extend_schema(exclude=True)
+    def get(self, request: Request) -> Response:
+        return Response(SchemaGenerator().get_schema(public=True))

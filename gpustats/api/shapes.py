@@ -1,0 +1,153 @@
+"""A job as the API gives it."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from gpustats import times
+from gpustats.accounting import figures
+from gpustats.accounting.samples import Floats
+from gpustats.accounting.timeline import Channel, weights
+from gpustats.ledger.models import Job
+from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+
+
+class JobShape(TypedDict):
+    id: int
+    jobId: str
+    displayId: str
+    cluster: str
+    jobName: str
+    userName: str
+    account: str
+    partition: str
+    qos: str
+    state: str
+    start: str | None
+    end: str | None
+    firstSeen: str | None
+    lastSeen: str | None
+    isComplete: bool
+    isShared: bool
+    gpuCount: int
+    nodeNames: list[str]
+    gpuModel: str
+    method: str
+    totals: figures.Totals
+
+
+class DeviceName(TypedDict):
+    node: str
+    gpu: str
+    migInstance: str
+    migProfile: str
+    uuid: str
+    model: str
+
+
+class DeviceShape(DeviceName):
+    memoryMiB: int | None
+    measuredHours: float
+    idleHours: float
+    avgUtilization: float | None
+    avgMemoryPct: float | None
+    avgPowerWatts: float | None
+    avgTemperatureC: float | None
+    avgTensorPct: float | None
+
+
+class SeriesShape(DeviceName):
+    utilization: list[float | None]
+    memoryPct: list[float | None]
+    powerWatts: list[float | None]
+    temperatureC: list[float | None]
+    tensorPct: list[float | None]
+
+
+class EventShape(TypedDict):
+    time: str | None
+    node: str
+    gpu: str
+    xid: int
+
+
+class TimelineShape(TypedDict):
+    stepSeconds: int
+    times: list[int]
+    devices: list[SeriesShape]
+    events: list[EventShape]
+
+
+def job_shape(job: Job) -> JobShape:
+    return {
+        "id": job.id,
+        "jobId": job.raw_id,
+        "displayId": job.display_id,
+        "cluster": job.cluster,
+        "jobName": job.name,
+        "userName": job.user,
+        "account": job.account,
+        "partition": job.partition,
+        "qos": job.qos,
+        "state": job.state,
+        "start": times.iso(job.start),
+        "end": times.iso(job.closed_at),
+        "firstSeen": times.iso(job.first_seen),
+        "lastSeen": times.iso(job.last_seen),
+        "isComplete": job.is_complete,
+        "isShared": job.is_shared,
+        "gpuCount": job.gpu_count,
+        "nodeNames": job.node_names,
+        "gpuModel": job.model,
+        "method": "snapshot" if job.is_snapshot else "samples",
+        "totals": figures.totals(job),
+    }
+
+
+def _name(series: DeviceSeries) -> DeviceName:
+    _, node, gpu, uuid, instance, profile, model = series.device
+    return {"node": node, "gpu": gpu, "migInstance": instance, "migProfile": profile, "uuid": uuid, "model": model}
+
+
+def _numbers(values: Floats) -> list[float | None]:
+    return [None if value != value else value for value in values.round(1).tolist()]
+
+
+def device_shape(series: DeviceSeries) -> DeviceShape:
+    seconds = weights(series.values)
+    time = seconds.sum(axis=1)
+    means = (np.nan_to_num(series.values[Channel.UTILIZATION :]) * seconds).sum(axis=1) / np.where(time, time, np.nan)
+    use, memory, power, temperature, tensor = _numbers(means)
+    return {
+        **_name(series),
+        "memoryMiB": series.memory_mib,
+        "measuredHours": figures.hours(float(series.values[Channel.MEASURED].sum())),
+        "idleHours": figures.hours(float(series.values[Channel.IDLE].sum())),
+        "avgUtilization": use,
+        "avgMemoryPct": memory,
+        "avgPowerWatts": power,
+        "avgTemperatureC": temperature,
+        "avgTensorPct": tensor,
+    }
+
+
+def _series_shape(series: DeviceSeries) -> SeriesShape:
+    use, memory, power, temperature, tensor = map(_numbers, series.values[Channel.UTILIZATION :])
+    return {
+        **_name(series),
+        "utilization": use,
+        "memoryPct": memory,
+        "powerWatts": power,
+        "temperatureC": temperature,
+        "tensorPct": tensor,
+    }
+
+
+def timeline_shape(timeline: JobTimeline) -> TimelineShape:
+    buckets = timeline.devices[0].values.shape[1] if timeline.devices else 0
+    return {
+        "stepSeconds": timeline.step * 60,
+        "times": [(timeline.first_minute + index * timeline.step) * 60 for index in range(buckets)],
+        "devices": [_series_shape(series) for series in timeline.devices],
+        "events": [{"time": times.iso(e.time), "node": e.node, "gpu": e.gpu, "xid": e.code} for e in timeline.xids],
+    }

@@ -1,0 +1,14 @@
+from django.urls import path
+
+from gpustats.api import gpu, health, jobs, node, report, schema
+
+urlpatterns = [
+    path("api/gpu", gpu.GpuView.as_view()),
+    path("api/gpu/report", report.ReportView.as_view()),
+    path("api/gpu/node", node.NodeView.as_view()),
+    path("api/v1/jobs", jobs.JobListView.as_view(), name="api-jobs"),
+    path("api/v1/jobs/<int:id>", jobs.JobView.as_view()),
+    path("api/v1/jobs/<int:id>/timeline", jobs.TimelineView.as_view(), name="api-timeline"),
+    path("api/schema", schema.SchemaView.as_view()),
+    path("healthz", health.healthz),
+]

@@ -1,0 +1,31 @@
+from celery import Celery
+from django.conf import settings
+
+from gpustats import schedule
+
+app = Celery("gpustats", broker=settings.REDIS_URL)
+app.conf.update(
+    task_default_queue="gpustats",
+    task_ignore_result=True,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    worker_prefetch_multiplier=1,
+    worker_hijack_root_logger=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    # A run that is still queued when the next is due has nothing to add.
+    beat_schedule={
+        path: {
+            "task": "gpustats.periodic",
+            "args": [path],
+            "schedule": interval,
+            "options": {"expires": max(interval, 10)},
+        }
+        for path, interval in schedule.tasks().items()
+    },
+)
+
+
+@app.task(name="gpustats.periodic")
+def periodic(path: str) -> None:
+    if path in schedule.tasks():
+        schedule.run(path)

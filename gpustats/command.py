@@ -1,0 +1,32 @@
+import argparse
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from gpustats import times
+
+
+class Command(BaseCommand):
+    """Hides the options that Django adds to every command, none of which means anything here."""
+
+    suppressed_base_arguments = {
+        "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color",
+    }  # fmt: skip
+    requires_system_checks = []
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        return super().create_parser(prog_name, subcommand, formatter_class=argparse.HelpFormatter, **options)
+
+
+TIME_HELP = "2026-03-01, 2026-03-01T12:00:00Z, or an age such as 30d"
+
+
+def start_time(text: str, end: bool = False) -> float:
+    try:
+        return times.parse(text, end=end)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}.") from None
+
+
+def end_time(text: str) -> float:
+    return start_time(text, end=True)

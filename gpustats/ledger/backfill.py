@@ -1,0 +1,49 @@
+"""Backfill: settles past hours, in any order and as often as asked."""
+
+import time
+from collections.abc import Iterator
+
+from gpustats.accounting.measurements import HOUR
+from gpustats.errors import UserError
+from gpustats.ledger import bulk, reading, storing
+from gpustats.ledger.book import Changes
+from gpustats.ledger.models import Hour
+from gpustats.telemetry.reader import Reader
+
+LONGEST_YEARS = 10
+
+
+def whole_hours(start: float, end: float) -> list[int]:
+    if start >= end:
+        raise UserError("The range is empty; --from must be earlier than --to.")
+    end = min(end, time.time() - reading.LAG)
+    if start // HOUR * HOUR >= end:
+        raise UserError("The range is in the future; give an earlier --from.")
+    if end - start > LONGEST_YEARS * 366 * 24 * HOUR:
+        raise UserError(f"The range is over {LONGEST_YEARS} years; give a later --from.")
+    return list(range(int(start) // HOUR * HOUR, int(-(-end // 1)), HOUR))
+
+
+def unread(source: Reader, hours: list[int]) -> list[int]:
+    """Leaves out the hours that already gave data from this server and filter."""
+    read = Hour.objects.filter(start__range=(hours[0], hours[-1])).values_list("start", "sources")
+    done = {start for start, sources in read if source.fingerprint in sources}
+    return [hour for hour in hours if hour not in done]
+
+
+def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: float = 0) -> Iterator[tuple[int, bool]]:
+    """Yields each hour once it is stored, with whether Prometheus had samples for it."""
+
+    def request(hour: int) -> reading.Request:
+        return reading.request(source, hour, max(min(hour + HOUR, int(time.time()) - reading.LAG), hour + 1))
+
+    ahead = None
+    for index, hour in enumerate(hours):
+        time.sleep(pause if index else 0)
+        asked = ahead or request(hour)
+        ahead = request(hours[index + 1]) if index + 1 < len(hours) and not pause else None
+        window = reading.receive(source, asked)
+        had_samples = bool(window.nodes)
+        with bulk.no_garbage_collection(), bulk.writing() as state:
+            storing.replace(state, window, Changes(), source.fingerprint if asked.is_final else "", overwrite)
+        yield hour, had_samples

@@ -1,0 +1,95 @@
+"""Capture: append what lies past the cursor, then settle the hours that have closed."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from gpustats.accounting.matching import Match
+from gpustats.accounting.measurements import HOUR
+from gpustats.ledger import bulk, reading, storing, tasks
+from gpustats.ledger.book import Changes
+from gpustats.ledger.models import Hour, Job
+from gpustats.ledger.summary import summarize
+from gpustats.telemetry.reader import Reader
+
+SHORTEST_REHEARSAL = 300
+
+
+@dataclass(frozen=True)
+class Outcome:
+    captured: int
+    updated: int
+    marked_complete: int
+
+
+def capture(budget: float = math.inf) -> Outcome:
+    """Works in steps of an hour at most, each its own transaction, and starts none after `budget` seconds."""
+    deadline, changes = time.monotonic() + budget, Changes()
+    with reading.reader() as source, tasks.recorded("capture"):
+        target = int(time.time()) - reading.LAG
+        while (cursor := bulk.state().cursor or _first_start(target)) < target:
+            _step(source, cursor, target, changes)
+            if time.monotonic() > deadline:
+                break
+        due = Hour.objects.filter(is_settled=False, start__lte=time.time() - HOUR - reading.SETTLE_AFTER)
+        for count, hour in enumerate(due.order_by("start").values_list("start", flat=True)):
+            if count and time.monotonic() > deadline:
+                break
+            _settle(source, hour, changes)
+    return Outcome(len(changes.created), len(changes.updated - changes.created), len(changes.completed))
+
+
+def on_schedule() -> None:
+    capture(budget=max(settings.CAPTURE_INTERVAL - 10, 10))
+
+
+def _first_start(target: int) -> int:
+    return (target - HOUR) // HOUR * HOUR
+
+
+def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
+    hour = cursor // HOUR * HOUR
+    end = min(hour + HOUR, target)
+    record = Hour.objects.filter(start=hour).first() or Hour(hour, read_until=hour)
+    window = None
+    if reading.is_closed(hour, time.time()):
+        if source.fingerprint not in record.sources:
+            _settle(source, hour, changes)
+    elif record.read_until < end:
+        margin = reading.HOUR_MARGIN
+        if end - record.read_until < reading.HOUR_MARGIN:
+            margin = reading.margin_for(bulk.state().longest_interval)
+        window = reading.receive(source, reading.request(source, record.read_until, end, margin))
+    with bulk.no_garbage_collection(), bulk.writing() as state:
+        if window:
+            storing.append(state, window, changes)
+        state.cursor = max(state.cursor or 0, Hour.objects.get(start=hour).read_until)
+
+
+def _settle(source: Reader, hour: int, changes: Changes) -> None:
+    was_settled = Hour.objects.filter(start=hour, is_settled=True).exists
+    before = was_settled()
+    window = reading.receive(source, reading.request(source, hour, hour + HOUR))
+    with bulk.no_garbage_collection(), bulk.writing() as state:
+        if was_settled() == before:  # else a second scheduler got there first
+            storing.replace(state, window, changes, source.fingerprint)
+
+
+def rehearse() -> list[tuple[Job, bool]]:
+    """The jobs that a capture would find, each with whether it is new. Their figures are of the unread time alone."""
+    target = int(time.time()) - reading.LAG
+    start = min(max(bulk.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
+    matches: dict[tuple[str, str], Match] = defaultdict(Match)
+    with reading.reader() as source:
+        for hour in range(start // HOUR * HOUR, target, HOUR):
+            window = reading.receive(source, reading.request(source, max(hour, start), min(hour + HOUR, target)))
+            for one in window.measurements:
+                matches[one.cluster, one.raw_id].label = one.cluster
+                matches[one.cluster, one.raw_id].measurements.append(one)
+    jobs = [summarize(raw_id, match, [], None, target) for (_, raw_id), match in sorted(matches.items()) if raw_id]
+    recent = Job.objects.filter(raw_id__in={job.raw_id for job in jobs}, last_seen__gt=start - 14 * 24 * HOUR)
+    known = set(recent.values_list("label", "raw_id"))
+    return [(job, (job.label, job.raw_id) not in known) for job in jobs if job.gpu_seconds]

@@ -1,0 +1,210 @@
+"""The present, from the first tier that knows it: recording rules, raw series, the database."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from django.conf import settings
+from django.core.cache import cache
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Greatest
+
+from gpustats.accounting import figures, timeline
+from gpustats.accounting.devices import Device, short_name
+from gpustats.accounting.matching import ID_REUSED_AFTER
+from gpustats.accounting.measurements import HOUR
+from gpustats.ledger import bulk, queries, rows
+from gpustats.ledger.models import Job, Measurement, Node
+from gpustats.telemetry import live
+from gpustats.telemetry.breaker import Asker
+from gpustats.telemetry.client import PrometheusError
+
+T = TypeVar("T")
+CACHED_FOR = 14
+NODE_MEAN_MINUTES = 5
+
+
+@dataclass(frozen=True)
+class Found:
+    """A job as Prometheus has it now, as the ledger has it, or both."""
+
+    tier: str
+    now: live.JobNow | None
+    stored: Job | None
+
+    @property
+    def cluster(self) -> str:
+        return self.stored.cluster if self.stored else self.now.label if self.now else ""
+
+    @property
+    def raw_id(self) -> str:
+        return self.stored.raw_id if self.stored else self.now.job_id if self.now else ""
+
+
+def find_job(job_id: str) -> tuple[list[Found], PrometheusError | None]:
+    """The newest job with this id in each cluster, and why Prometheus could not be asked, if so."""
+    stored = list(Job.objects.filter(queries.has_id(job_id)).order_by("start")) if settings.HISTORY_ENABLED else []
+    found = {job.cluster: Found("database", None, job) for job in stored if job.gpu_seconds}
+    ask = Asker()
+    try:
+        for raw_id in [job_id] if job_id.isdigit() else sorted({job.raw_id for job in stored}):
+            tier, running = live.running_jobs(ask, raw_id)
+            for one in _with_stored(tier, running, stored):
+                if one.stored or job_id.isdigit():
+                    found[one.cluster] = one
+    except PrometheusError as error:
+        return list(found.values()), error
+    return list(found.values()), None
+
+
+def _with_stored(tier: str, running: list[live.JobNow], stored: Iterable[Job]) -> list[Found]:
+    recent = [job for job in stored if job.end > time.time() - ID_REUSED_AFTER]
+    # A job that Slurm reported before any reading has no label yet.
+    unmeasured = {(label, job.raw_id): job for job in recent if not job.last_seen for label in ("", job.cluster)}
+    known = unmeasured | {(job.label, job.raw_id): job for job in recent if job.last_seen}
+    pairs = [(one, known.get((one.label, one.job_id))) for one in running]
+    # What Slurm says has ended is only a stale mapping file.
+    return [Found(tier, one, job) for one, job in pairs if job is None or job.is_active or job.state == "REQUEUED"]
+
+
+@dataclass(frozen=True)
+class Running:
+    """A running job with its figures over some range."""
+
+    id: int | None
+    raw_id: str
+    cluster: str
+    user: str
+    account: str
+    utilization: float
+    gpu_count: int
+    nodes: list[str]
+    model: str
+    gpu_seconds: float
+    busy_seconds: float
+    seconds: float
+
+
+def running_jobs(over: int) -> tuple[str, list[Running]]:
+    """Raises PrometheusError only when the database cannot stand in."""
+    tier, found = "database", list[Found]()
+    try:
+        tier, found = _running_in_prometheus()
+    except PrometheusError:
+        if not settings.HISTORY_ENABLED or not bulk.state().horizon:
+            raise
+    if not found and settings.HISTORY_ENABLED:
+        recent = Q(closed_at=None, gpu_seconds__gt=0, last_seen__gt=time.time() - 600 if tier != "database" else 0)
+        stored = Job.objects.filter(recent, **_in_scope("label"))
+        if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
+            stored = stored.filter(last_seen__gte=bulk.state().horizon)
+        found = [Found("database", None, job) for job in stored]
+        tier = "database" if found else tier
+    return tier, over_range(found, over)
+
+
+def _running_in_prometheus() -> tuple[str, list[Found]]:
+    ask = Asker()
+    tier, running = live.running_jobs(ask)
+    stored = Job.objects.filter(raw_id__in={one.job_id for one in running}).order_by("start")
+    found = _with_stored(tier, running, stored if settings.HISTORY_ENABLED else [])
+    unplaced = {
+        (one.now.label, one.now.job_id): one.now for one in found if one.now and not one.stored and not one.now.nodes
+    }
+    if unplaced:  # the rules know no nodes
+        ids = [job_id for _, job_id in unplaced]
+        try:
+            for raw in live.jobs_on(live.devices(ask, ids if len(ids) < 100 else None)):
+                if known := unplaced.get((raw.label, raw.job_id)):
+                    known.nodes, known.model = raw.nodes, raw.model
+        except PrometheusError:
+            pass
+    return tier, found
+
+
+def over_range(found: list[Found], over: int) -> list[Running]:
+    since = time.time() - over
+    part = F("share") * (F("last") - Greatest("first", Value(since))) / (F("last") - F("first"))
+    longer = [one.stored.id for one in found if one.stored and one.stored.start < since]
+    measured = Measurement.objects.filter(job_id__in=longer, hour__gt=since - HOUR, last__gt=since).values_list(
+        "job_id"
+    )
+    recent = {
+        row[0]: row[1:]
+        for row in measured.annotate(gpu=Sum(F("gpu_seconds") * part), busy=Sum(F("busy_seconds") * part))
+    }
+    jobs = []
+    for one in found:
+        now, job = one.now or live.JobNow("", "", 0, None, 0), one.stored or Job(start=since)
+        gpu, busy = recent.get(job.id, (0, 0)) if job.start < since else (job.gpu_seconds, job.busy_seconds)
+        utilization = figures.percent(busy, gpu)
+        if utilization is None:
+            utilization = round(now.utilization, 1) if one.now else figures.percent(job.busy_seconds, job.gpu_seconds)
+        seconds = max((job.last_seen or 0) - max(job.first_seen or 0, since), 0)
+        shape = (job.gpu_count or now.gpu_count, job.node_names or now.nodes, job.model or now.model)
+        jobs.append(
+            Running(
+                job.id, one.raw_id, one.cluster, job.user, job.account, utilization or 0, *shape, gpu, busy, seconds
+            )
+        )
+    return sorted(jobs, key=lambda job: (len(job.raw_id), job.raw_id, job.cluster))
+
+
+def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
+    failure = None
+    try:
+        if devices := live.node(Asker(), name):
+            return "direct", devices
+    except PrometheusError as error:
+        failure = error
+    nodes = (
+        list(Node.objects.filter(name__iexact=short_name(name), **_in_scope("cluster")))
+        if settings.HISTORY_ENABLED
+        else []
+    )
+    devices = stored_devices(nodes)
+    if failure and not devices:
+        raise failure
+    return "database", devices
+
+
+def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[live.DeviceNow]:
+    """Nodes as they were last captured."""
+    by_device: dict[Device, list[timeline.Track]] = {}
+    ends = {(node.cluster, node.name): int(-(-node.last_seen // 60)) for node in nodes}
+    for hour in {end // 60 for end in ends.values()}:
+        own = {key: end for key, end in ends.items() if end // 60 == hour}
+        start, end = (min(own.values()) - minutes) * 60, max(own.values()) * 60
+        for (cluster, node, _), tracks in rows.tracks((name for _, name in own), start, end).items():
+            for track in tracks if (cluster, node) in own else ():
+                by_device.setdefault(track.device, []).append(track)
+    devices = []
+    for device, tracks in sorted(by_device.items(), key=lambda item: item[0].order):
+        means = timeline.combine(tracks, ends[device[:2]] - minutes, minutes, minutes)[:, 0]
+        if means[timeline.Channel.SEEN]:
+            use, memory = (
+                None if np.isnan(value) else float(value) for value in means[timeline.Channel.UTILIZATION :][:2]
+            )
+            latest = max(
+                tracks, key=lambda track: track.first_minute + np.flatnonzero(np.append(1, track.values[0]))[-1]
+            )
+            devices.append(live.DeviceNow(device, sorted(latest.job_ids, key=int), use, memory))
+    return devices
+
+
+def _in_scope(column: str) -> dict[str, str]:
+    return {} if settings.LIVE_FILTER.cluster is None else {column: settings.LIVE_FILTER.cluster}
+
+
+def cached(name: str, compute: Callable[[], T]) -> T:
+    """Shared by all workers, and by all callers: hide names afterwards."""
+    scope = (name, settings.PROMETHEUS_URL, settings.LIVE_FILTER, settings.HISTORY_ENABLED, settings.SECRET_KEY)
+    key = hashlib.sha256(repr(scope).encode()).hexdigest()
+    value: T | None = cache.get(key)
+    if value is None:
+        began, value = time.monotonic(), compute()
+        cache.set(key, value, max(CACHED_FOR - (time.monotonic() - began), 1))
+    return value

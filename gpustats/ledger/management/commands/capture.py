@@ -1,0 +1,28 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from gpustats import command
+from gpustats.accounting import figures
+from gpustats.ledger import capture
+
+
+class Command(command.Command):
+    help = "Read what Prometheus has gathered since the last capture"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--dry-run", action="store_true", help="list the jobs found, and store nothing")
+
+    def handle(self, *, dry_run: bool, **_: Any) -> None:
+        if not dry_run:
+            done = capture.capture()
+            self.stdout.write(f"{done.captured} new jobs, {done.updated} updated, {done.marked_complete} complete.")
+            return
+        found = capture.rehearse()
+        for job, is_new in found:
+            use = figures.percent(job.busy_seconds, job.gpu_seconds)
+            action = "insert" if is_new else "update"
+            self.stdout.write(
+                f"{action} job {job.raw_id}: {job.gpu_count} GPUs at {use}% on {','.join(job.node_names)}"
+            )
+        self.stdout.write(f"Dry run: found {len(found)} jobs, and stored nothing.")

@@ -1,0 +1,258 @@
+"""The ledger's tables. Times are epoch seconds; docs/ledger.md says how the tables relate."""
+
+from django.db import models
+
+from jobs.models import Run
+
+
+class Sums(models.Model):
+    readings = models.BigIntegerField(default=0)
+    device_seconds = models.FloatField(default=0)
+    gpu_seconds = models.FloatField(default=0)
+    busy_seconds = models.FloatField(default=0)
+    idle_seconds = models.FloatField(default=0)
+    engine_seconds = models.FloatField(default=0)
+    memory_seconds = models.FloatField(default=0)
+    memory_used_seconds = models.FloatField(default=0)
+    power_seconds = models.FloatField(default=0)
+    joules = models.FloatField(default=0)
+    min_utilization = models.FloatField(null=True)
+    max_utilization = models.FloatField(null=True)
+    max_memory = models.FloatField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Job(Sums):
+    """Derived from measurements, Slurm's runs and snapshots by `linking.relink`."""
+
+    id = models.BigIntegerField(primary_key=True)
+    raw_id = models.TextField()
+    display_id = models.TextField()
+    cluster = models.TextField(default="")
+    label = models.TextField(default="")  # the cluster label, if the series have one
+    last_run = models.ForeignKey(
+        Run, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
+    )
+    name = models.TextField(default="")
+    user = models.TextField(default="")
+    account = models.TextField(default="")
+    partition = models.TextField(default="")
+    qos = models.TextField(default="")
+    state = models.TextField(default="")
+    nodes = models.TextField(default="")  # ",a,b,", so that a substring finds a whole name
+    model = models.TextField(default="")
+    start = models.FloatField(default=0)
+    end = models.FloatField(default=0)
+    # `end` once the job is complete. This is the one that is indexed, as `end` changes every minute.
+    closed_at = models.FloatField(null=True)
+    first_seen = models.FloatField(null=True)
+    last_seen = models.FloatField(null=True)
+    held_seconds = models.FloatField(default=0)
+    allocated_seconds = models.FloatField(null=True)
+    gpu_count = models.IntegerField(default=0)
+    is_snapshot = models.BooleanField(default=False)
+    is_shared = models.BooleanField(default=False)
+    is_suspended = models.BooleanField(default=False)
+    is_active = models.BooleanField(default=True)  # Slurm has not said that it ended
+    has_gaps = models.BooleanField(default=False)
+
+    class Meta:
+        db_table = "gpustats_job"
+        indexes = [
+            models.Index(fields=["raw_id"], name="job_raw_id"),
+            models.Index(
+                fields=["display_id"], name="job_display_id", condition=~models.Q(display_id=models.F("raw_id"))
+            ),
+            models.Index(fields=["start", "id"], name="job_start"),
+            models.Index(fields=["closed_at"], name="job_closed_at"),
+            models.Index(fields=["user"], name="job_user"),
+            models.Index(fields=["account"], name="job_account"),
+        ]
+
+    @property
+    def node_names(self) -> list[str]:
+        return self.nodes.split(",")[1:-1]
+
+    @property
+    def is_complete(self) -> bool:
+        return self.closed_at is not None
+
+
+class JobAlias(models.Model):
+    """The id of a job that turned out to be part of another."""
+
+    id = models.BigIntegerField(primary_key=True)
+    job = models.ForeignKey(Job, models.DO_NOTHING, db_constraint=False)
+
+    class Meta:
+        db_table = "gpustats_job_alias"
+
+
+class Measurement(Sums):
+    """Stores `accounting.measurements.Measurement`, which describes the fields."""
+
+    id = models.BigIntegerField(primary_key=True)
+    hour = models.BigIntegerField()
+    first = models.FloatField()
+    last = models.FloatField()
+    seen_seconds = models.FloatField()
+    share = models.FloatField()
+    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, db_constraint=False)
+    run = models.ForeignKey(Run, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+")
+    is_stale = models.BooleanField()
+    is_allocated = models.BooleanField()
+    cluster = models.TextField()
+    node = models.TextField()
+    model = models.TextField()
+    raw_id = models.TextField()
+    sharers = models.TextField()
+    spans = models.TextField()  # JSON
+
+    class Meta:
+        db_table = "gpustats_measurement"
+        indexes = [
+            models.Index(fields=["hour"], name="measurement_hour"),
+            models.Index(fields=["raw_id"], name="measurement_raw_id"),
+            models.Index(fields=["hour"], name="measurement_stale", condition=models.Q(is_stale=True)),
+        ]
+
+
+class Hold(models.Model):
+    """Stores `accounting.holds.Hold`."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, db_constraint=False)
+    run = models.ForeignKey(Run, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+")
+    start = models.FloatField()
+    end = models.FloatField()
+    devices = models.FloatField()
+    cards = models.FloatField(null=True)
+    estimate = models.FloatField(null=True)
+    nodes = models.TextField()
+    model = models.TextField()
+    kind = models.TextField()
+
+    class Meta:
+        db_table = "gpustats_hold"
+
+
+class Snapshot(models.Model):
+    """A row of job_gpu_metrics that the original wrote, kept here because a later job may take the row over."""
+
+    raw_id = models.TextField()
+    first_seen = models.FloatField()
+    last_seen = models.FloatField()
+    is_complete = models.BooleanField()
+    gpu_count = models.IntegerField()
+    sample_count = models.IntegerField()
+    avg_utilization = models.FloatField()
+    min_utilization = models.FloatField()
+    max_utilization = models.FloatField()
+    avg_memory = models.FloatField()
+    max_memory = models.FloatField()
+
+    class Meta:
+        db_table = "gpustats_snapshot"
+        constraints = [models.UniqueConstraint(fields=["raw_id", "first_seen"], name="snapshot_identity")]
+
+
+class Timeline(models.Model):
+    """A node's packed minutes: one row per capture, until settling leaves one per hour."""
+
+    start = models.BigIntegerField()
+    cluster = models.TextField()
+    node = models.TextField()
+    data = models.BinaryField()
+
+    class Meta:
+        db_table = "gpustats_timeline"
+        indexes = [
+            models.Index(fields=["node", "start"], name="timeline_node"),
+            models.Index(fields=["start"], name="timeline_start"),
+        ]
+
+
+class XidEvent(models.Model):
+    time = models.FloatField()
+    cluster = models.TextField()
+    node = models.TextField()
+    gpu = models.TextField()
+    code = models.IntegerField()
+
+    class Meta:
+        db_table = "gpustats_xid_event"
+        constraints = [models.UniqueConstraint(fields=["time", "cluster", "node", "gpu"], name="xid_identity")]
+
+
+class Node(models.Model):
+    cluster = models.TextField()
+    name = models.TextField()
+    first_seen = models.FloatField()
+    last_seen = models.FloatField()
+    cards = models.IntegerField()
+    model = models.TextField()
+    uuid = models.TextField()  # of one card, to know the node again under another name
+
+    class Meta:
+        db_table = "gpustats_node"
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="node_identity")]
+
+
+class Capacity(models.Model):
+    """A cluster's measured GPU-seconds in one hour."""
+
+    hour = models.BigIntegerField()
+    cluster = models.TextField()
+    busy = models.FloatField()
+    unused = models.FloatField()
+    unlabelled = models.FloatField()
+    free = models.FloatField()
+    minutes = models.BinaryField()  # the same four by 60 minutes, as little-endian float32
+
+    class Meta:
+        db_table = "gpustats_capacity"
+        constraints = [models.UniqueConstraint(fields=["hour", "cluster"], name="capacity_identity")]
+
+
+class Hour(models.Model):
+    """How far a UTC hour has been read."""
+
+    start = models.BigIntegerField(primary_key=True)
+    read_until = models.BigIntegerField()
+    has_data = models.BooleanField(default=False)
+    dropped = models.BigIntegerField(default=0)
+    is_settled = models.BooleanField(default=False)
+    sources = models.JSONField(default=list)  # fingerprints of the servers and filters that gave its final data
+
+    class Meta:
+        db_table = "gpustats_hour"
+        indexes = [models.Index(fields=["start"], name="hour_unsettled", condition=models.Q(is_settled=False))]
+
+
+class State(models.Model):
+    """One row, which is also the lock that writers take."""
+
+    cursor = models.BigIntegerField(null=True)  # where capture goes on
+    horizon = models.BigIntegerField(default=0)  # the latest time read, by capture or backfill
+    longest_interval = models.FloatField(default=30)
+    next_job_id = models.BigIntegerField(default=1)
+    basis = models.JSONField(default=dict)  # the settings that derived rows were built with
+
+    class Meta:
+        db_table = "gpustats_state"
+
+
+class Task(models.Model):
+    """How a recurring piece of work last went."""
+
+    name = models.TextField(primary_key=True)
+    started_at = models.FloatField(default=0)
+    succeeded_at = models.FloatField(null=True)
+    seconds = models.FloatField(null=True)
+    error = models.TextField(default="")
+    runs = models.BigIntegerField(default=0)
+    failures = models.BigIntegerField(default=0)
+
+    class Meta:
+        db_table = "gpustats_task"

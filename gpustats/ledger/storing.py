@@ -1,0 +1,157 @@
+"""Writes a window into the ledger: appended to its hour, or in place of it."""
+
+from collections import Counter, defaultdict
+
+from django.db.models import Exists, OuterRef, Q
+
+from gpustats.accounting.measurements import HOUR, Measurement, continues, extend
+from gpustats.accounting.window import NodeKey, Window
+from gpustats.ledger import bulk, capacity, linking, models, rows
+from gpustats.ledger.book import Book, Changes
+from gpustats.ledger.summary import QUIET, add_measurement
+
+
+def append(state: models.State, window: Window, changes: Changes) -> None:
+    """Adds a window that starts where its hour was last read, unless another process just did."""
+    record = _hour(window)
+    if record.read_until != window.start:
+        return
+    record.dropped += window.dropped
+    _store_by_node(state, window, record, kept=[])
+
+    stored = rows.load(hour=window.hour - HOUR if window.start == window.hour else window.hour)
+    latest = {one.key: one for one in sorted(stored, key=lambda one: one.last)}
+    by_raw_id: dict[str, list[Measurement]] = defaultdict(list)
+    for one in window.measurements:
+        by_raw_id[one.raw_id].append(one)
+    book = Book(by_raw_id.keys() - {""})
+    carried_on, to_link = list[Measurement](), list[Measurement]()
+    for raw_id, own in by_raw_id.items():
+        # Most jobs only carry on as they were; adding to them spares reading their whole past.
+        simple = bool(raw_id) and all(_carries_on(latest.get(one.key), one, book) for one in own)
+        for one in own:
+            earlier = latest.get(one.key)
+            if simple and earlier and earlier.job_id:
+                one.job_id, one.run_id, one.share, one.is_stale, one.is_allocated = earlier.link
+                add_measurement(book.by_id[earlier.job_id], one)
+            if earlier and earlier.hour == one.hour:
+                extend(earlier, one)
+                one = earlier
+            (carried_on if simple else to_link).append(one)
+    rows.save(carried_on)
+    book.save(changes)
+    linking.relink(state, set(), changes, to_link)
+    close_quiet_jobs(state, changes)
+
+
+def _carries_on(earlier: Measurement | None, later: Measurement, book: Book) -> bool:
+    job = book.by_id.get(earlier.job_id or 0) if earlier else None
+    if not earlier or not job or not job.is_active or job.is_complete or job.end - job.start < QUIET // 5:
+        return False
+    return continues(earlier, later)
+
+
+def replace(state: models.State, window: Window, changes: Changes, source: str = "", overwrite: bool = False) -> None:
+    """Stores an hour read from its start. With a `source`, the read is final: no more samples are expected."""
+    record = _hour(window)
+    if window.end < record.read_until:
+        return
+    stored = rows.load(hour=window.hour)
+    kept = set() if overwrite else _better_as_stored(stored, window)
+    gave_data = bool(window.nodes) and kept.isdisjoint(window.nodes)
+    for node in kept:
+        window.nodes.pop(node, None)
+    outdated = [one for one in stored if (one.cluster, one.node) not in kept]
+    for batch in bulk.batches(one.id for one in outdated):
+        models.Measurement.objects.filter(id__in=batch).delete()
+    chunks = models.Timeline.objects.filter(start__gte=window.hour, start__lt=window.hour + HOUR)
+    for cluster in {one.cluster for one in outdated}:
+        chunks.filter(cluster=cluster).exclude(node__in=[node for label, node in kept if label == cluster]).delete()
+    models.Capacity.objects.filter(hour=window.hour).delete()
+    if overwrite:
+        models.XidEvent.objects.filter(time__gte=window.hour, time__lt=window.hour + HOUR).delete()
+        record.sources, record.has_data = [], False
+
+    record.dropped = max(record.dropped, window.dropped)
+    record.is_settled |= bool(source)
+    if source and gave_data and source not in record.sources:
+        record.sources.append(source)
+    _store_by_node(state, window, record, [one for one in stored if (one.cluster, one.node) in kept])
+
+    # Whether a gap in a job counts as held depends on what else was seen on the device meanwhile.
+    spanning = Q(closed_at__gt=window.start) | Q(closed_at=None)
+    gapped = models.Job.objects.filter(spanning, has_gaps=True, start__lt=window.end).values_list("raw_id", flat=True)
+    linking.relink(state, {*gapped, *(one.raw_id for one in outdated)}, changes, window.measurements)
+    _forget_nodes({(one.cluster, one.node) for one in outdated} - window.nodes.keys())
+    close_quiet_jobs(state, changes)
+
+
+def _better_as_stored(stored: list[Measurement], window: Window) -> set[NodeKey]:
+    """The nodes for which this read has less than the ledger, as when samples have expired."""
+    lost: dict[NodeKey, Counter[str]] = defaultdict(Counter)
+    for measurements, sign in ((stored, 1), (window.measurements, -1)):
+        for one in measurements:
+            if one.sharers.partition(",")[0] in ("", one.raw_id):
+                amounts = {"readings": one.readings, "time": one.device_seconds, "seen": one.seen_seconds}
+                lost[one.cluster, one.node].update({name: sign * amount for name, amount in amounts.items()})
+    kept = {
+        node for node, less in lost.items() if (less["readings"], round(less["time"]), round(less["seen"])) > (0, 0, 0)
+    }
+    if not kept or not window.nodes:
+        return kept
+    # Cards that now go by another node name or cluster label would count twice.
+    homes = {device.uuid: key for key, node in window.nodes.items() for device in node.devices if device.uuid}
+    for (cluster, node, _), tracks in rows.tracks((node for _, node in kept), window.hour, window.hour + HOUR).items():
+        moves = {homes.get(track.device.uuid, (cluster, node)) for track in tracks} - {(cluster, node)}
+        if any(label == cluster or not label or not cluster for label, _ in moves):
+            kept.discard((cluster, node))
+    return kept
+
+
+def _hour(window: Window) -> models.Hour:
+    return models.Hour.objects.filter(start=window.hour).first() or models.Hour(window.hour, read_until=window.hour)
+
+
+def _store_by_node(state: models.State, window: Window, record: models.Hour, kept: list[Measurement]) -> None:
+    record.read_until, record.has_data = window.end, record.has_data or bool(window.nodes)
+    record.save()
+    if window.end >= state.horizon and window.longest_interval:
+        whole = window.start == window.hour and window.end - window.start > HOUR / 2
+        state.longest_interval = max(window.longest_interval, 0 if whole else state.longest_interval)
+    state.horizon = max(state.horizon, window.end)
+    chunks = [(window.start, *key, node.timeline) for key, node in window.nodes.items()]
+    bulk.write(models.Timeline._meta.db_table, ["start", "cluster", "node", "data"], chunks)
+    events = {(xid.time, *xid.device[:3]): xid.code for xid in window.xids}
+    key = ["time", "cluster", "node", "gpu"]
+    bulk.write(models.XidEvent._meta.db_table, [*key, "code"], [(*at, code) for at, code in events.items()], key)
+    capacity.add(window, kept)
+    _update_nodes(window)
+
+
+def _update_nodes(window: Window) -> None:
+    columns = ["cluster", "name", "first_seen", "last_seen", "cards", "model", "uuid"]
+    known = {row[:2]: row[2:] for row in models.Node.objects.values_list(*columns)}
+    updated = []
+    for key, node in window.nodes.items():
+        first, last = min(one.first for one in node.measurements), max(one.last for one in node.measurements)
+        was_first, was_last, was_cards, *described = known.get(key, (first, 0, 0, "", ""))
+        if last >= was_last:
+            described = [node.devices[0].model, min(device.uuid for device in node.devices)]
+        # A card that falls off the bus is unmeasured capacity, not less capacity.
+        cards = max(was_cards, len({device.gpu for device in node.devices}))
+        updated.append((*key, min(first, was_first), max(last, was_last), cards, *described))
+    bulk.write(models.Node._meta.db_table, columns, updated, key=columns[:2])
+
+
+def _forget_nodes(dropped: set[NodeKey]) -> None:
+    if dropped:
+        measured = models.Measurement.objects.filter(cluster=OuterRef("cluster"), node=OuterRef("name"))
+        models.Node.objects.filter(~Exists(measured), name__in={name for _, name in dropped}).delete()
+
+
+def close_quiet_jobs(state: models.State, changes: Changes) -> None:
+    quiet = dict(models.Job.objects.filter(closed_at=None, end__lte=state.horizon - QUIET).values_list("id", "raw_id"))
+    book = Book(set(quiet.values()))
+    for job_id in quiet:
+        book.by_id[job_id].closed_at = book.by_id[job_id].end
+    book.save(changes)

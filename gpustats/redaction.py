@@ -1,0 +1,23 @@
+"""Keeps passwords and tokens out of logs, errors and pages."""
+
+import logging
+import re
+
+from django.conf import settings
+
+TOKENS = re.compile(r"gst_[\w-]{20,}|eyJ[\w-]+\.[\w-]+\.[\w-]+")  # ours, and Slurm's JWTs
+CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+SHORTEST = 4  # hiding anything shorter would garble ordinary words
+
+
+def redact(text: str) -> str:
+    text = TOKENS.sub("***", CREDENTIALS.sub("", text))
+    for secret in settings.SECRETS:
+        if len(secret) >= SHORTEST:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
+    return text
+
+
+class Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))

@@ -1,0 +1,51 @@
+"""The periodic tasks. Celery beat runs them, or else `serve` runs this module as a process of its own."""
+
+import logging
+import os
+import sys
+import threading
+import time
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import close_old_connections
+from django.utils.module_loading import import_string
+
+from gpustats.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def tasks() -> dict[str, float]:
+    """Seconds between runs, by the dotted path of each function."""
+    wanted = {"gpustats.ledger.capture.on_schedule": settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL}
+    return {path: interval for path, interval in wanted.items() if interval and settings.HISTORY_ENABLED}
+
+
+def run(path: str) -> None:
+    """A failure is logged, and the next run picks the work up."""
+    close_old_connections()
+    try:
+        import_string(path)()
+    except (UserError, DatabaseError) as error:
+        logger.error("The task %s failed: %s", path, error)
+    except Exception:
+        logger.exception("The task %s failed", path)
+
+
+def _repeat(path: str, interval: float) -> None:
+    while True:
+        began = time.monotonic()
+        run(path)
+        time.sleep(max(began + interval - time.monotonic(), 0.1))
+
+
+if __name__ == "__main__":
+    import django
+
+    django.setup()
+    # A thread each, so that a source which hangs holds up no other.
+    for task in tasks().items():
+        threading.Thread(target=_repeat, args=task, daemon=True).start()
+    sys.stdin.read()  # ends when the process that started us does, however that ends
+    os._exit(0)

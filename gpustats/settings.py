@@ -1,0 +1,167 @@
+"""Django's settings and ours. docs/settings.md describes each."""
+
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from zoneinfo import available_timezones
+
+import environ
+
+from gpustats import datadir
+from gpustats.environment import Environment, existing_file, items, url
+from gpustats.telemetry import selectors
+
+env = Environment(Path(".env"))
+DATA_DIR, SECRET_KEY = datadir.prepare(env.text("GPUSTATS_DATA_DIR"))
+
+
+def _database(text: str) -> dict[str, Any]:
+    config: dict[str, Any] = environ.Env.db_url_config(url(text, ("postgres", "postgresql")))
+    # Parameters that only the original's Node clients understand.
+    options = {k: v for k, v in config.get("OPTIONS", {}).items() if k not in ("schema", "pgbouncer", "ssl")}
+    if str(config.get("OPTIONS", {}).get("ssl")).lower() in ("true", "1") or options.get("sslmode") == "no-verify":
+        options["sslmode"] = "require"
+    if not config["NAME"] and not config["USER"]:
+        raise ValueError("it names no database")
+    return config | {"NAME": config["NAME"] or config["USER"], "OPTIONS": {"connect_timeout": 5} | options}
+
+
+def _time_zone(text: str) -> str:
+    if text not in available_timezones():
+        raise ValueError(f"{text!r} is not a time zone such as Europe/Oslo")
+    return text
+
+
+def _headers(text: str) -> dict[str, str]:
+    pairs = [item.partition(":") for item in text.split(";") if item.strip()]
+    if not text.isascii() or not text.isprintable() or not all(colon and name.strip() for name, colon, _ in pairs):
+        raise ValueError("it must look like 'X-Scope-OrgID: hpc; Other-Header: value'")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _secret(text: str) -> str:
+    if not text.isascii() or not text.isprintable():
+        raise ValueError("it must be one line of ASCII")
+    return text
+
+
+def _fractions(text: str) -> dict[str, float]:
+    try:
+        pairs = [item.split("=") for item in items(text)]
+        found = {kind.strip().lower(): float(Fraction(part.strip())) for kind, part in pairs}
+        if all(0 < part <= 1 for part in found.values()):
+            return found
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError(f"{text!r} is not a list such as shard=1/8,a100_half=0.5, with each part above 0 and at most 1")
+
+
+PROMETHEUS_URL = env.url("PROMETHEUS_URL", "http", "https")
+PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", _secret, "")
+PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", _headers, {})
+PROMETHEUS_CA_FILE = env.get("GPUSTATS_PROMETHEUS_CA_FILE", existing_file, "")
+
+_cluster = env.get("GPU_METRICS_CLUSTER", selectors.for_cluster, selectors.Filter())
+LIVE_FILTER = env.get("GPU_METRICS_LABEL_FILTER", selectors.parse, _cluster)
+CAPTURE_FILTER = env.get("GPU_METRICS_CAPTURE_LABEL_FILTER", selectors.parse, LIVE_FILTER)
+CAPTURE_FILTER_SOURCE = "metrics-env" if LIVE_FILTER.matchers else "none"
+if env.text("GPU_METRICS_CAPTURE_LABEL_FILTER"):
+    CAPTURE_FILTER_SOURCE = "capture-env"
+CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", _secret, "")
+CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest=86_400)
+
+GPU_ROUTES_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_GPU_UTILIZATION", True)
+HISTORY_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN", True)
+PUBLIC_API = env.choice("GPUSTATS_PUBLIC_API", "local", "true", "false")
+TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", _time_zone, "UTC")
+GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", _fractions, {})
+WEB_WORKERS = int(env.number("GPUSTATS_WEB_WORKERS", 2, lowest=1, highest=64))
+BANNER = env.text("GPUSTATS_BANNER")
+REDIS_URL = env.url("REDIS_URL", "redis", "rediss")
+
+_sqlite = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": DATA_DIR / "gpustats.sqlite3",
+    "OPTIONS": {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 120,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+    },
+}
+DATABASES = {
+    "default": env.get("SLURM_JOB_METRICS_DATABASE_URL", _database, _sqlite)
+    | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+}
+CACHES = {
+    "default": {
+        "BACKEND": "gpustats.cache.SharedCache",
+        "LOCATION": str(DATA_DIR / "cache"),
+        "KEY_PREFIX": "gpustats",
+        "OPTIONS": {"MAX_ENTRIES": 10_000},
+    }
+}
+
+_passwords = [urlsplit(one).password or "" for one in (PROMETHEUS_URL, REDIS_URL)]
+SECRETS = [
+    *(value for name, value in env.values.items() if re.fullmatch(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)", name)),
+    *(value for name, value in PROMETHEUS_HEADERS.items() if name.lower() != "x-scope-orgid"),
+    *_passwords,
+    *map(unquote, _passwords),
+    str(DATABASES["default"].get("PASSWORD") or ""),
+]
+
+DEBUG = False
+ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
+ROOT_URLCONF = "gpustats.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+USE_TZ = True
+USE_I18N = False
+APPEND_SLASH = False
+DATA_UPLOAD_MAX_MEMORY_SIZE = 1_000_000
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "jobs",
+    "gpustats",
+    "gpustats.ledger",
+    "gpustats.access",
+    "gpustats.demo",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["gpustats.api.auth.CallerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["gpustats.api.auth.ReadsJobs"],
+    "DEFAULT_RENDERER_CLASSES": ["gpustats.api.rendering.JsonRenderer"],
+    "DEFAULT_PARSER_CLASSES": [],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "gpustats.api.rendering.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "gpustats.api.errors.handle",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "gpustats",
+    "DESCRIPTION": "GPU accounting for Slurm clusters.",
+    "VERSION": "1",
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "redacting": {"()": "gpustats.redaction.Formatter", "fmt": "%(asctime)s %(levelname)s %(message)s"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "redacting"}},
+    "root": {"handlers": ["stderr"], "level": "INFO"},
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+}

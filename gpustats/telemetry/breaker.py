@@ -1,0 +1,46 @@
+"""Live queries share one short deadline, and stop asking a Prometheus that hangs until it is back."""
+
+import hashlib
+import threading
+import time
+
+from django.core.cache import cache
+
+from gpustats.telemetry.client import Prometheus, PrometheusError, Series, Unanswered, prometheus
+
+BUDGET = 2.0
+WATCH_FOR = 3600
+HUNG_FOR = 10  # renewed by the watcher, so that it lapses if the watcher's process dies
+
+
+class Asker:
+    """The queries of one request."""
+
+    def __init__(self) -> None:
+        self.deadline = time.monotonic() + BUDGET
+
+    def __call__(self, expression: str, timeout: float = BUDGET) -> list[Series]:
+        server = prometheus()
+        key = "hung:" + hashlib.sha256(server.url.encode()).hexdigest()
+        left = self.deadline - time.monotonic()
+        if left <= 0 or cache.get(key):
+            raise Unanswered(f"Prometheus at {server.url} is not answering; check that it is healthy.")
+        try:
+            return server.query(expression, min(timeout, left))
+        except Unanswered:
+            if timeout >= left and cache.add(key, True, HUNG_FOR):
+                threading.Thread(target=_watch, args=(server, key), daemon=True).start()
+            raise
+
+
+def _watch(server: Prometheus, key: str) -> None:
+    for _ in range(int(WATCH_FOR / BUDGET)):
+        try:
+            server.query("vector(1)", BUDGET)
+        except Unanswered:
+            cache.set(key, True, HUNG_FOR)
+            continue
+        except PrometheusError:
+            pass  # it fails at once, which costs requests nothing
+        break
+    cache.delete(key)

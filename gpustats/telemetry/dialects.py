@@ -1,0 +1,95 @@
+"""What each exporter calls its metrics and labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from gpustats.accounting.devices import Device, is_address, short_name
+from gpustats.accounting.samples import Metric, Source
+
+Labels = Mapping[str, str]
+
+NVIDIA = {
+    "DCGM_FI_DEV_GPU_UTIL": Metric.UTILIZATION,
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": Metric.ENGINE,
+    "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": Metric.TENSOR,
+    "DCGM_FI_DEV_FB_USED": Metric.MEMORY_USED,
+    "DCGM_FI_DEV_FB_FREE": Metric.MEMORY_FREE,
+    "DCGM_FI_DEV_POWER_USAGE": Metric.POWER,
+    "DCGM_FI_DEV_GPU_TEMP": Metric.TEMPERATURE,
+    "DCGM_FI_DEV_XID_ERRORS": Metric.XID,
+}
+AMD = {
+    prefix + name: metric
+    for prefix in ("", "amd_")
+    for name, metric in {
+        "gpu_gfx_activity": Metric.UTILIZATION,
+        "gpu_used_vram": Metric.MEMORY_USED,
+        "gpu_total_vram": Metric.MEMORY_TOTAL,
+        "gpu_power_usage": Metric.POWER,
+        "gpu_junction_temperature": Metric.TEMPERATURE,
+    }.items()
+}
+METRICS = NVIDIA | AMD
+SCALES = dict.fromkeys(Metric, 1) | {Metric.ENGINE: 100, Metric.TENSOR: 100}
+
+HOST_LABELS = ("Hostname", "hostname", "exported_Hostname", "exported_hostname", "instance", "exported_instance")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})")
+
+
+def names(*metrics: Metric) -> list[str]:
+    return [name for name, metric in METRICS.items() if metric in metrics]
+
+
+def describe(labels: Labels, metric_name: str) -> Source:
+    def label(name: str) -> str:
+        # Prometheus renames an exporter's label when the scrape configuration sets the same one.
+        return (labels.get("exported_" + name) or labels.get(name) or "").replace("\0", "").strip()
+
+    node = _node(label("Hostname") or label("hostname"), label("instance"))
+    cluster = (labels.get("cluster") or label("cluster") or label("cluster_name")).replace("\0", "")
+    if metric_name in AMD:
+        # Its UUIDs may be all zeros, and it always names the host, so host and index identify a card.
+        return Source(Device(cluster, node, label("gpu_id"), "", model=label("card_model")), job_id(label("job_id")))
+    uuid = label("UUID") or label("uuid")
+    uuid = uuid if uuid.removeprefix("GPU-").strip("0-") else ""
+    instance = label("GPU_I_ID")
+    profile = label("GPU_I_PROFILE") if instance else ""
+    device = Device(cluster, node, label("gpu") or uuid, uuid, instance, profile, label("modelName"))
+    return Source(device, job_id(label("hpc_job")))
+
+
+def job_id(text: str) -> str:
+    found = JOB_ID.fullmatch(text.strip())
+    return found[1] if found else ""
+
+
+def _node(hostname: str, instance: str) -> str:
+    name = short_name(hostname)
+    if name and name.lower() not in LOOPBACK:
+        return name.replace(",", "_")
+    host = re.sub(r":\d+$", "", instance.rpartition("://")[2].partition("/")[0]).strip("[]")
+    return short_name(host).replace(",", "_") or name or "unknown"
+
+
+def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:
+    """Gives every source of one card the same description, whatever became of its labels."""
+    seen: dict[Device, float] = {}
+    for source, moment in zip(sources, last_seen, strict=True):
+        seen[source.device] = max(moment, seen.get(source.device, moment))
+    ranked = sorted(seen, key=lambda one: (bool(one.cluster), not is_address(one.node), seen[one], one))
+    uuid_at = {one[:3]: one.uuid for one in ranked if one.uuid}
+    cluster_of = {one.uuid: one.cluster for one in ranked if one.uuid}
+
+    def card(device: Device) -> tuple[str, ...]:
+        uuid = device.uuid or uuid_at.get(device[:3])
+        return (device.cluster or cluster_of[uuid], uuid) if uuid else device[:3]
+
+    cards = {one: card(one) for one in ranked}
+    best = {key: one for one, key in cards.items()}
+    models = {key: one.model for one, key in cards.items() if one.model}
+    unified = {
+        one: Device(*best[key][:3], best[key].uuid or uuid_at.get(one[:3], ""), *one[4:6], models.get(key, ""))
+        for one, key in cards.items()
+    }
+    return [Source(unified[source.device], source.job_id) for source in sources]

@@ -1,0 +1,153 @@
+"""What GPUs are doing now, from recording rules or from raw series."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from time import time
+
+from django.conf import settings
+
+from gpustats.accounting.devices import Device, short_name
+from gpustats.accounting.samples import CEILINGS, PERCENTAGES, Metric
+from gpustats.telemetry import dialects
+from gpustats.telemetry.breaker import BUDGET, Asker
+from gpustats.telemetry.client import PrometheusError, Series
+from gpustats.telemetry.selectors import Matcher, literal
+
+USE = (Metric.UTILIZATION, Metric.ENGINE)
+NOW = (*USE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
+RULES = ["job:gpu_utilization:current_avg", "job:gpu_memory:current_avg_pct", "job:gpu_count:current"]
+FRESH = 75
+
+
+@dataclass
+class DeviceNow:
+    device: Device
+    job_ids: list[str]
+    utilization: float | None
+    memory: float | None
+
+
+@dataclass
+class JobNow:
+    label: str
+    job_id: str
+    utilization: float
+    memory: float | None
+    gpu_count: int
+    nodes: list[str] = field(default_factory=list)
+    model: str = ""
+
+
+def running_jobs(ask: Asker, job_id: str | None = None) -> tuple[str, list[JobNow]]:
+    """The tier that answered, and one job or all of them. Raises only if the last tier fails."""
+    if settings.LIVE_FILTER.suits_rules:
+        try:
+            if found := _from_rules(ask, job_id):
+                return "rules", found
+        except PrometheusError:
+            pass
+    return "direct", jobs_on(devices(ask, None if job_id is None else [job_id]))
+
+
+def _from_rules(ask: Asker, job_id: str | None) -> list[JobNow]:
+    chosen = [] if job_id is None else [Matcher("hpc_job", "=", job_id)]
+    values: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    # Half the time at most, so that rules which hang leave the raw series their turn.
+    for series in ask(settings.LIVE_FILTER.select(RULES, *chosen), BUDGET / 2):
+        labels = series["metric"]
+        key = labels.get("cluster", ""), dialects.job_id(labels.get("hpc_job", ""))
+        values[key][labels["__name__"]] = float(series["value"][1])
+    found = []
+    for (label, raw_id), own in values.items():
+        use, memory, count = (own.get(name, math.nan) for name in RULES)
+        if raw_id and not (0 <= use <= 105 and 1 <= count < math.inf):
+            return []  # the original's rules let blank values through
+        if raw_id:
+            found.append(JobNow(label, raw_id, min(use, 100), memory if 0 <= memory <= 100 else None, round(count)))
+    return found
+
+
+def devices(ask: Asker, job_ids: list[str] | None = None) -> list[DeviceNow]:
+    """Every device, or those of some jobs."""
+    select, names = settings.LIVE_FILTER.select, dialects.names(*NOW)
+    if job_ids is None:
+        return _current(ask(select(names)))
+    pattern = rf"\s*({'|'.join(map(literal, job_ids))})\s*"
+    found: list[DeviceNow] = []
+    for label in ("hpc_job", "job_id", "exported_hpc_job"):
+        found += _current(ask(select(names, Matcher(label, "=~", pattern))))
+        if {job_id for one in found for job_id in one.job_ids}.issuperset(job_ids):
+            break
+    return [one for one in found if not set(one.job_ids).isdisjoint(job_ids)]
+
+
+def jobs_on(current: Iterable[DeviceNow]) -> list[JobNow]:
+    held: dict[tuple[str, str], list[DeviceNow]] = defaultdict(list)
+    for one in current:
+        for job_id in one.job_ids:
+            held[one.device.cluster, job_id].append(one)
+    jobs = []
+    for (label, job_id), own in held.items():
+        use, memory = _mean(own, "utilization"), _mean(own, "memory")
+        if use is not None:
+            nodes = sorted({one.device.node for one in own})
+            jobs.append(JobNow(label, job_id, use, memory, len(own), nodes, own[0].device.model))
+    return jobs
+
+
+def node(ask: Asker, name: str) -> list[DeviceNow]:
+    """A node's devices with their current jobs and five-minute mean utilization."""
+    wanted = short_name(name).lower()
+    pattern = rf"(?i){literal(wanted)}([.:].*)?"
+    result: list[Series] = []
+    for label in dialects.HOST_LABELS:
+        result += ask(settings.LIVE_FILTER.select(dialects.names(*USE), Matcher(label, "=~", pattern)) + "[5m]")
+        if any(series["values"][-1][0] > time() - FRESH for series in result):
+            break  # otherwise the node may have changed labels a moment ago
+    return [one for one in _current(result) if one.device.node.lower() == wanted]
+
+
+def _current(result: list[Series]) -> list[DeviceNow]:
+    samples = [series.get("values") or [series["value"]] for series in result]
+    names = [series["metric"]["__name__"] for series in result]
+    sources = [dialects.describe(series["metric"], name) for series, name in zip(result, names, strict=True)]
+    values: dict[Device, dict[Metric, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
+    sightings: dict[Device, list[tuple[float, str]]] = defaultdict(list)
+    for source, name, own in zip(dialects.unify(sources, [own[-1][0] for own in samples]), names, samples, strict=True):
+        metric = dialects.METRICS[name]
+        numbers = [(moment, float(text) * dialects.SCALES[metric]) for moment, text in own]
+        values[source.device][metric].update(pair for pair in numbers if 0 <= pair[1] <= CEILINGS[metric])
+        sightings[source.device] += [(moment, source.job_id) for moment, value in numbers if value == value][-1:]
+    latest = {device: max(seen)[0] for device, seen in sightings.items() if seen}
+    partitioned = {
+        device.card: moment for device, moment in sorted(latest.items(), key=lambda p: p[1]) if device.instance
+    }
+    found = []
+    for device in sorted(latest, key=lambda one: one.order):
+        if device.instance or latest[device] > partitioned.get(device.card, 0) + FRESH:
+            means = {metric: _average(metric, own) for metric, own in values[device].items() if own}
+            job_ids = {job_id for moment, job_id in sightings[device] if job_id and moment == latest[device]}
+            use = (
+                means.get(Metric.ENGINE) if device.instance else means.get(Metric.UTILIZATION, means.get(Metric.ENGINE))
+            )
+            found.append(DeviceNow(device, sorted(job_ids, key=int), use, _memory(means)))
+    return found
+
+
+def _average(metric: Metric, samples: dict[float, float]) -> float:
+    highest = 100 if metric in PERCENTAGES else math.inf
+    return sum(min(value, highest) for value in samples.values()) / len(samples)
+
+
+def _memory(means: dict[Metric, float]) -> float | None:
+    used = means.get(Metric.MEMORY_USED, math.nan)
+    total = used + means[Metric.MEMORY_FREE] if Metric.MEMORY_FREE in means else means.get(Metric.MEMORY_TOTAL, 0)
+    return min(100 * used / total, 100) if total > 0 and used >= 0 else None
+
+
+def _mean(own: list[DeviceNow], name: str) -> float | None:
+    pairs = [(getattr(one, name), one.device.fraction / len(one.job_ids)) for one in own]
+    known = [pair for pair in pairs if pair[0] is not None]
+    return sum(value * weight for value, weight in known) / sum(weight for _, weight in known) if known else None

@@ -1,0 +1,124 @@
+"""Reads every raw sample of a time range."""
+
+import hashlib
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from types import TracebackType
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpustats.accounting.samples import Column, Metric, Samples, Source
+from gpustats.telemetry import dialects
+from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
+from gpustats.telemetry.selectors import Filter
+
+REPLY_BUDGET = 20_000_000  # bytes: about 700,000 samples
+FIRST_STEP = 1200
+SHORTEST_STEP = 10
+TIMEOUT = 60
+GROUPS = [*([name] for name in dialects.NVIDIA), list(dialects.AMD)]
+
+
+class Reply(NamedTuple):
+    after: int
+    until: int
+    body: bytes
+
+
+Pending = list[Future[list[Reply]]]
+
+
+class Reader:
+    """Fetches in the background, so that Prometheus works while we decode and store."""
+
+    def __init__(self, server: Prometheus, label_filter: Filter, connections: int = 2) -> None:
+        self.server, self.filter = server, label_filter
+        self.pool = ThreadPoolExecutor(connections)
+        self.steps = dict.fromkeys(range(len(GROUPS)), FIRST_STEP)
+        self.longest_step = 24 * 3600
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.pool.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for this server, tenant and filter."""
+        identity = (self.server.url, self.server.session.headers.get("X-Scope-OrgID"), sorted(self.filter.matchers))
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+
+    def request(self, after: int, until: int) -> Pending:
+        return [self.pool.submit(self._fetch, group, after, until) for group in range(len(GROUPS))]
+
+    def collect(self, pending: Pending) -> Samples:
+        decoder = Decoder()
+        try:
+            while pending:
+                for reply in pending.pop(0).result():
+                    decoder.add(self.server.decode(reply.body), reply.after, reply.until)
+        except (KeyError, TypeError, ValueError):
+            raise PrometheusError(f"{self.server.url} did not answer with raw samples; check PROMETHEUS_URL.") from None
+        return decoder.samples()
+
+    def _fetch(self, group: int, after: int, until: int) -> list[Reply]:
+        replies = []
+        while after < until:
+            step = min(self.steps[group], self.longest_step, until - after)
+            # One second more, since servers differ on whether a range includes its start.
+            form = {"query": f"{self.filter.select(GROUPS[group])}[{step + 1}s]", "time": str(after + step)}
+            try:
+                body = self.server.fetch("query", form | {"nocache": "1"}, TIMEOUT)
+            except (TooMuch, Unanswered) as error:
+                if step <= SHORTEST_STEP:
+                    raise
+                if isinstance(error, Unanswered):
+                    self.server.query("vector(1)", 5)  # raises if it hangs on everything
+                self.longest_step = max(step // 2, SHORTEST_STEP)
+                continue
+            replies.append(Reply(after, after + step, body))
+            if step >= min(self.steps[group], FIRST_STEP):  # a short remainder is mostly labels, and misleads
+                self.steps[group] = max(step * REPLY_BUDGET // len(body or b" "), 120)
+            after += step
+        return replies
+
+
+class Decoder:
+    """Gathers replies into arrays."""
+
+    def __init__(self) -> None:
+        self.index: dict[tuple[str, ...], int] = {}
+        self.sources: list[Source] = []
+        self.parts: dict[Metric, list[Column]] = defaultdict(list)
+
+    def add(self, result: list[Series], after: int, until: int) -> None:
+        by_name: dict[str, list[Series]] = defaultdict(list)
+        for series in result:
+            by_name[series["metric"].pop("__name__")].append(series)
+        for name, group in by_name.items():
+            metric = dialects.METRICS[name]
+            values = [series["values"] for series in group]
+            counts = list(map(len, values))
+            flat = np.fromiter(map(float, chain.from_iterable(chain.from_iterable(values))), float, 2 * sum(counts))
+            source = np.repeat(np.array([self._source(series["metric"], name) for series in group], np.int32), counts)
+            time = np.rint(flat[::2] * 1000).astype(np.int64)
+            value = (np.clip(flat[1::2], -1e30, 1e30) * dialects.SCALES[metric]).astype(np.float32)
+            self.parts[metric].append(Column(source, time, value).where((time > after * 1000) & (time <= until * 1000)))
+
+    def _source(self, labels: dict[str, str], name: str) -> int:
+        key = (*labels, *labels.values())
+        found = self.index.get(key)
+        if found is None:
+            found = self.index[key] = len(self.sources)
+            self.sources.append(dialects.describe(labels, name))
+        return found
+
+    def samples(self) -> Samples:
+        columns = {metric: Column.join(self.parts.pop(metric)) for metric in list(self.parts)}
+        last_seen = np.zeros(len(self.sources), np.int64)
+        for column in columns.values():
+            np.maximum.at(last_seen, column.source, column.time)
+        return Samples(dialects.unify(self.sources, last_seen.tolist()), columns)
