@@ -12,17 +12,18 @@ groups:
           avg without (slurm_job, slurm_cluster) (
             label_replace(label_replace(
               avg by (field, slurm_cluster, slurm_job, card, GPU_I_ID, GPU_I_PROFILE, modelName) (
-                label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_join(
+                label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_join(
 
                      label_replace(DCGM_FI_DEV_GPU_UTIL{GPU_I_ID=""} >= 0 <= 105, "field", "utilization", "", "")
                   or label_replace(DCGM_FI_PROF_GR_ENGINE_ACTIVE >= 0 <= 1.05, "field", "engine", "", "")
                   or label_replace(DCGM_FI_DEV_FB_USED >= 0 < 1e7, "field", "used", "", "")
                   or label_replace(DCGM_FI_DEV_FB_FREE >= 0 < 1e7, "field", "free", "", "")
-                  # An instance shows that its card is split, even while all its values are blank.
+                  # While its values are blank, a device is still held, and an instance still shows that its card is split.
                   or label_replace(
                        group without () (
-                         {__name__=~"DCGM_FI_(PROF_GR_ENGINE_ACTIVE|DEV_GPU_UTIL|DEV_POWER_USAGE)", GPU_I_ID!=""}),
-                       "field", "mig", "", "")
+                         {__name__=~"DCGM_FI_(PROF_GR_ENGINE_ACTIVE|DEV_GPU_UTIL|DEV_POWER_USAGE)", GPU_I_ID!=""}
+                         or {__name__=~"DCGM_FI_DEV_GPU_UTIL|(amd_)?gpu_gfx_activity"} > 105),
+                       "field", "seen", "", "")
                   or label_replace({__name__=~"(amd_)?gpu_gfx_activity"} >= 0 <= 105, "field", "utilization", "", "")
                   or label_replace({__name__=~"(amd_)?gpu_used_vram"} >= 0 < 1e7, "field", "used", "", "")
                   or label_replace({__name__=~"(amd_)?gpu_total_vram"} > 0 < 1e7, "field", "total", "", ""),
@@ -38,7 +39,8 @@ groups:
                   "slurm_cluster", "$1", "cluster", `(.+)`),
                   # Only a positive integer is a job id. Other text leaves the label empty.
                   "slurm_job", "$1", "job_id", `\s*0*([1-9][0-9]*)\s*`),
-                  "slurm_job", "$1", "hpc_job", `\s*0*([1-9][0-9]*)\s*|(?s:.+)`)
+                  "slurm_job", "$1", "hpc_job", `\s*0*([1-9][0-9]*)\s*|(?s:.+)`),
+                  "slurm_job", "$1", "exported_hpc_job", `\s*0*([1-9][0-9]*)\s*|(?s:.+)`)
               ),
               "cluster", "$1", "slurm_cluster", `(.+)`),
               "hpc_job", "$1", "slurm_job", `(.+)`)
@@ -111,7 +113,7 @@ groups:
         expr: job:gpu_utilization:current_avg < bool 30
 
       - record: job:gpu_count:current
-        expr: count by (cluster, hpc_job) (gpustats:device:utilization)
+        expr: count by (cluster, hpc_job) (gpustats:device:share) and job:gpu_utilization:current_avg
 
       - record: job:gpu_memory:current_avg_pct
         expr: |
@@ -151,7 +153,7 @@ groups:
           )
 
       - record: cluster:gpu_count:total
-        expr: count by (cluster) (group without (hpc_job) (gpustats:device:utilization))
+        expr: count by (cluster) (group without (hpc_job) (gpustats:device:share))
 
       - record: cluster:underutilized_jobs:count
         expr: sum by (cluster) (job:gpu_underutilized:bool)

@@ -32,7 +32,7 @@ tests:
           - {labels: 'job:gpu_utilization:current_avg{hpc_job="18"}', value: 45}
       - expr: job:gpu_count:current
         exp_samples:
-          - {labels: 'job:gpu_count:current{hpc_job="18"}', value: 2}
+          - {labels: 'job:gpu_count:current{hpc_job="18"}', value: 3}
 
   - name: cluster_name stands in for a missing cluster label
     interval: 1m

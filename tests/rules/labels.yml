@@ -61,6 +61,16 @@ tests:
         exp_samples:
           - {labels: 'job:gpu_count:current{hpc_job="1"}', value: 2}
 
+  - name: the job that the exporter names wins over a target label
+    interval: 1m
+    input_series:
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a", hpc_job="site", exported_hpc_job="1"}', values: '80'}
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-b", hpc_job="2", exported_hpc_job="0"}', values: '20'}
+    promql_expr_test:
+      - expr: job:gpu_utilization:current_avg
+        exp_samples:
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="1"}', value: 80}
+
   - name: what is not a job id belongs to no job and shares nothing
     interval: 1m
     input_series:

@@ -15,9 +15,20 @@ tests:
       - expr: job:gpu_utilization:current_avg
         exp_samples:
           - {labels: 'job:gpu_utilization:current_avg{hpc_job="1"}', value: 40}
+
+  - name: a GPU with a blank value is still held
+    interval: 1m
+    input_series:
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a", hpc_job="1"}', values: '40'}
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-b", hpc_job="1"}', values: '2147483632'}
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-c", hpc_job="2"}', values: '2147483632'}
+    promql_expr_test:
       - expr: job:gpu_count:current
         exp_samples:
-          - {labels: 'job:gpu_count:current{hpc_job="1"}', value: 1}
+          - {labels: 'job:gpu_count:current{hpc_job="1"}', value: 2}
+      - expr: cluster:gpu_count:total
+        exp_samples:
+          - {labels: 'cluster:gpu_count:total{}', value: 3}
 
   - name: an overshoot of up to 5% is clamped
     interval: 1m
