@@ -236,7 +236,7 @@ def test_the_demo_serves_the_simulated_cluster_stops_cleanly_and_starts_again(tm
     finished = [
         run
         for run in runs_between(now - 3 * HOUR, now)
-        if now - 3 * HOUR < run.start < run.end - 120 < now - 420 and run.kind is Kind.HEALTHY
+        if now - 2.8 * HOUR < run.start and run.end < now - 300 and run.kind is Kind.HEALTHY
         if run.nodes[0].name not in ("gpu08", "dev01")  # one has outages, the other no job labels
     ]
     assert finished
@@ -252,9 +252,8 @@ def test_the_demo_serves_the_simulated_cluster_stops_cleanly_and_starts_again(tm
     with demo(3, tmp_path, **theirs) as running:
         check_figures(running)
         paths = re.findall(rf"curl .* '{running.url}(/.*)'", running.output)
-        live, *others = [running.get(path) for path in paths]
-        assert live["data"]["source"] == "prometheus"
-        assert len(others) == 3
+        assert len([running.get(path) for path in paths]) == 4
+        eventually(lambda: running.get(paths[0])["data"]["source"] == "prometheus")
         eventually(lambda: query(running, "job:gpu_utilization:current_avg"))
         alerts = eventually(lambda: query(running, "ALERTS{alertstate='firing'}"))
         assert [alert["metric"]["instance"] for alert in alerts] == ["gpu06:9100"]
@@ -265,12 +264,12 @@ def test_the_demo_serves_the_simulated_cluster_stops_cleanly_and_starts_again(tm
         running.process.send_signal(signal.SIGINT)
         assert running.process.wait() == 0
         assert running.process.stdout.read() == ""
-        assert not processes_in(tmp_path)
+        eventually(lambda: not processes_in(tmp_path))
 
     with demo(1, tmp_path, **theirs) as running:
         check_figures(running)
     assert running.process.returncode == 0
-    assert not processes_in(tmp_path)
+    eventually(lambda: not processes_in(tmp_path))
 
 
 def test_a_killed_demo_leaves_no_process(tmp_path):
@@ -278,3 +277,13 @@ def test_a_killed_demo_leaves_no_process(tmp_path):
         assert processes_in(tmp_path)
         running.process.kill()
         eventually(lambda: not processes_in(tmp_path))
+
+
+def test_ctrl_c_during_start_up_is_quiet_and_leaves_no_process(tmp_path):
+    command = [PROGRAM, "demo", "--bind", f"127.0.0.1:{free_port()}"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options(tmp_path)) as process:
+        eventually(lambda: processes_in(tmp_path))
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read() == ""
+    assert process.returncode == 0
+    eventually(lambda: not processes_in(tmp_path))

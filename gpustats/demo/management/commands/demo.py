@@ -4,14 +4,14 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
+from gpustats import command
 from gpustats.demo import prometheus, slurmrestd
 from gpustats.demo.series import SCRAPE_SECONDS
 from gpustats.demo.service import BANNER, Service
@@ -21,9 +21,8 @@ MOST_HOURS = 14 * 24  # within Prometheus's default retention
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Command(BaseCommand):
-    help = "Runs the service on a simulated cluster, in a data folder of its own, until Ctrl-C."
-    requires_system_checks = []
+class Command(command.Command):
+    help = "Run the service on a simulated cluster, until Ctrl-C"
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--bind", default="127.0.0.1:3020", help="address and port (default: %(default)s)")
@@ -52,7 +51,7 @@ class Command(BaseCommand):
             self.say("Reading it into the ledger ...")
             service = Service(folder, source, slurm_settings)
             service.run("migrate")
-            service.run("backfill", "--from", datetime.fromtimestamp(since, UTC).isoformat())
+            service.run("backfill", "--from", str(since))
             service.run("capture")
             token = service.new_token()
             with service.serving(bind, url) as server:
