@@ -41,7 +41,7 @@ def cut(whole: Measurement, moment: float, tracks: list[Track]) -> Measurement:
 
 
 def _seconds_by_minute(spans: list[Span]) -> Floats:
-    edges, seconds = np.arange(61) * 60_000, np.zeros(60)
+    edges, seconds = np.arange(61) * 60_000.0, np.zeros(60)
     for start, end, names in spans:
         seconds += np.diff(np.clip(edges, start, end)) * len(names) / 1000
     return seconds

@@ -19,14 +19,14 @@ LONGEST_UNCONFIRMED = 301_000
 
 
 def intervals(keys: Ints, device_of_source: Ints) -> Ints:
-    """Each source's usual spacing. A source with too few samples borrows its device's."""
+    """Each source's usual spacing, or 0 if nothing shows it. A source with too few samples borrows its device's."""
     keys = distinct(keys)
     within = keys[1:] >> SHIFT == keys[:-1] >> SHIFT
     source, spacing = keys[1:][within] >> SHIFT, np.diff(keys)[within]
     own, own_count = _lower_medians(source, spacing, len(device_of_source))
     pooled, pooled_count = _lower_medians(device_of_source[source], spacing, int(device_of_source.max()) + 1)
     limit = np.where(pooled_count >= 3, LONGEST_INTERVAL, LONGEST_UNCONFIRMED)
-    pooled = np.where((pooled_count > 0) & (pooled <= limit), pooled, DEFAULT_INTERVAL)
+    pooled = np.where((pooled_count > 0) & (pooled <= limit), pooled, 0)
     return np.where((own_count >= 3) & (own <= LONGEST_INTERVAL), own, pooled[device_of_source])
 
 

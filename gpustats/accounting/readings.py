@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustats.accounting.devices import Device
-from gpustats.accounting.holding import SHIFT, TIME, Steps, firsts, hold_ends, intervals
+from gpustats.accounting.holding import DEFAULT_INTERVAL, SHIFT, TIME, Steps, firsts, hold_ends, intervals
 from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated
 
 USE = (Metric.UTILIZATION, Metric.ENGINE)
@@ -40,6 +40,7 @@ class Readings:
     tensor: Floats
     xids: list[Xid]
     longest_interval: float
+    interval_unknown: bool
 
 
 def to_readings(samples: Samples, origin: int) -> Readings:
@@ -54,6 +55,8 @@ def to_readings(samples: Samples, origin: int) -> Readings:
 
     own, sights = _sightings(samples, device_of * len(job_ids) + job_of)
     interval_of = intervals(own.source.astype(np.int64) << SHIFT | own.time - origin, device_of)
+    lone = interval_of == 0
+    interval_of[lone] = DEFAULT_INTERVAL
     seen = own.where(sights[own.source])
 
     # NaN is also how VictoriaMetrics returns a staleness marker: it ends a reading, and names no job.
@@ -100,6 +103,7 @@ def to_readings(samples: Samples, origin: int) -> Readings:
         tensor=steps(Metric.TENSOR).at(keys),
         xids=_changes(steps(Metric.XID), {cards[one.card]: one for one in reversed(devices)}, origin),
         longest_interval=float(interval_of[sights].max(initial=0)) / 1000,
+        interval_unknown=bool(lone[seen.source].any()),
     )
 
 

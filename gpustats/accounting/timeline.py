@@ -75,7 +75,7 @@ def weights(values: Floats) -> Floats:
 def combine(tracks: Iterable[Track], first_minute: int, minutes: int, step: int = 1) -> Floats:
     """Lays tracks onto one channels × buckets grid, `step` minutes a bucket, weighting means by time."""
     buckets = -(-minutes // step)
-    sums: Floats = np.zeros((len(Channel), buckets * step))
+    sums = np.zeros((len(Channel), buckets * step))
     seconds = np.zeros((len(Channel) - Channel.UTILIZATION, buckets * step))
     for track in tracks:
         offset = track.first_minute - first_minute
@@ -88,4 +88,4 @@ def combine(tracks: Iterable[Track], first_minute: int, minutes: int, step: int 
             seconds[:, begin:end] += weight
     sums, seconds = (grid.reshape(-1, buckets, step).sum(axis=2) for grid in (sums, seconds))
     sums[Channel.UTILIZATION :] /= np.where(seconds > 0, seconds, np.nan)
-    return sums
+    return np.asarray(sums)

@@ -35,6 +35,7 @@ class Window:
     xids: list[Xid] = field(default_factory=list)
     dropped: int = 0  # readings without a valid utilization
     longest_interval: float = 0
+    interval_unknown: bool = False  # of some device, which had a single sample
 
     @property
     def hour(self) -> int:
@@ -52,6 +53,7 @@ def measure(samples: Samples, start: int, end: int) -> Window:
     for batch in _batches(samples):
         readings = to_readings(batch, origin)
         window.longest_interval = max(window.longest_interval, readings.longest_interval)
+        window.interval_unknown |= readings.interval_unknown
         window.xids += [xid for xid in readings.xids if start <= xid.time < end]
         slots = to_slots(readings, start * 1000 - origin, end * 1000 - origin)
         if len(slots.reading):

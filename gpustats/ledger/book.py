@@ -40,11 +40,12 @@ class Book:
             values, readings, was_complete = self.before.get(job.id, (None, 0, False))
             if (now := _values(job)) != values:
                 changed.append(now)
-                if job.device_seconds:
-                    (changes.updated if readings else changes.created).add(job.id)
-                    (changes.completed.add if job.is_complete and not was_complete else changes.completed.discard)(
-                        job.id
-                    )
+            if job.device_seconds and job.readings != readings:
+                (changes.updated if readings else changes.created).add(job.id)
+            if not job.is_complete:
+                changes.completed.discard(job.id)
+            elif job.device_seconds and not was_complete:
+                changes.completed.add(job.id)
         bulk.write(Job._meta.db_table, COLUMNS, changed, key=["id"])
         for batch in bulk.batches(self.before.keys() - {job.id for job in jobs}):
             Job.objects.filter(id__in=batch).delete()

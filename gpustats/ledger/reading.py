@@ -55,6 +55,9 @@ def request(source: Reader, start: int, end: int, margin: int = HOUR_MARGIN) -> 
 def receive(source: Reader, asked: Request) -> Window:
     with bulk.no_garbage_collection():
         window = measure(source.collect(asked.pending), asked.start, asked.end)
-    if PATIENCE * window.longest_interval > asked.margin:
-        return receive(source, request(source, asked.start, asked.end, margin_for(window.longest_interval)))
+    margin = margin_for(window.longest_interval)
+    if window.interval_unknown and asked.margin == HOUR_MARGIN:
+        margin = max(margin, 2 * HOUR_MARGIN)
+    if margin > asked.margin + 2:  # scrape times jitter
+        return receive(source, request(source, asked.start, asked.end, margin))
     return window

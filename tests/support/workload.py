@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.support.cluster import Device, Run
+from tests.support.product import Product, expect
 from tests.support.services import write
 
 # Run times of Microsoft's Philly trace, in seconds, at every fifth percentile and at the 99th.
@@ -60,6 +61,16 @@ def truths(runs: list[Run], start: float, end: float) -> dict[str, Truth]:
             hours = len(readings) * run.devices[0].interval / 3600
             found[run.job] = Truth(hours, sum(readings) / len(readings), sum(map(bool, scrapes)))
     return found
+
+
+def check_workload(product: Product, runs: list[Run], start: float, end: float) -> None:
+    """Every job with a sample is there, with the figures that its samples give."""
+    found = {job["jobId"]: job | job["totals"] for job in product.jobs()}
+    wanted = truths(runs, start, end)
+    assert found.keys() == wanted.keys()
+    for job_id, truth in wanted.items():
+        expect(found[job_id], gpuCount=truth.gpus, gpuHours=(truth.gpu_hours, 1e-4))
+        expect(found[job_id], avgUtilization=(truth.utilization, 0.06))
 
 
 def _run_time(rng: random.Random) -> float:
