@@ -1,5 +1,6 @@
 """The `gpustats` command: Django's management commands, with failures told in one sentence."""
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -16,6 +17,8 @@ BORROWED = {"migrate": "Create or upgrade the database"}
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "gpustats.settings"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the terminal's encoding
     try:
         django.setup()
     except UserError as error:
@@ -30,6 +33,8 @@ def main() -> None:
         sys.exit(130)
     except BrokenPipeError:
         os._exit(141)  # a normal exit would try to flush stdout again
+    except OSError as error:
+        sys.exit(redact(f"The system refused ({error}); check permissions and free space, then run this again."))
 
 
 def explain(error: DatabaseError) -> str:
@@ -55,8 +60,8 @@ def _run(name: str = "--help", *arguments: str) -> None:
         print(*(f"  {command:17}{text}" for command, text in sorted((helps | BORROWED).items())), sep="\n")
     elif name == "--version":
         print(version("slurm-gpustats"))
-    elif module in ours:
-        command = load_command_class(ours[module], module)
+    elif module in ours or module in BORROWED:
+        command = load_command_class(commands[module], module)
         options = vars(command.create_parser("gpustats", name).parse_args(arguments))
         command.execute(**options | {"skip_checks": True})
     elif name in commands or name == "help":

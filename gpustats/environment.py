@@ -15,7 +15,9 @@ from dotenv.parser import parse_stream
 from gpustats.errors import UserError
 
 T = TypeVar("T")
-OURS = re.compile(r"\s*(export\s+)?(GPUSTATS_|GPU_METRICS_|PROMETHEUS_|SLURM_|REDIS_|NEXT_PUBLIC_ENABLE_)", re.I)
+OURS = re.compile(r"\s*(export\s+)?(GPUSTATS_|GPU_METRICS_|PROMETHEUS_|SLURM_|REDIS_|NEXT_PUBLIC_ENABLE_)\w*", re.I)
+# Node, which the original runs on, also takes NAME="a="b"" and NAME=`a="b"`.
+NODE_QUOTES = re.compile(r"""^([^=#\n]+=)[ \t]*(?:"([^\\#\n]*"[^\\#\n]*)"|`([^`\n]*)`)[ \t]*(?:#.*)?$""", re.M)
 
 
 class Environment:
@@ -76,6 +78,8 @@ def url(text: str, schemes: tuple[str, ...]) -> str:
     try:
         parts = urlsplit(text)
         valid = parts.scheme in schemes and parts.port != 0 and not re.search(r"\s", text)
+        # An @ further on means that a /, ? or # in the password cut the address short.
+        valid = valid and "@" not in parts.path + parts.fragment and ("@" not in parts.query or "=" in parts.query)
         valid = valid and bool(parts.hostname or not parts.scheme.startswith("http"))
     except ValueError:
         valid = False
@@ -103,14 +107,23 @@ def _read(file: Path) -> dict[str, str]:
     except UnicodeDecodeError:
         text = raw.decode("cp1252", "replace")
     text = "\n".join(text.replace("\0", "").replace("\xa0", " ").splitlines())
+    text = NODE_QUOTES.sub(_requote, text)
     # The file may be shared with the dashboard, so only lines meant for us have to make sense.
     kept = []
     for entry in parse_stream(io.StringIO(text)):
         written = entry.original.string
         line = entry.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-        if OURS.match(written) and (entry.error or entry.value is None or entry.key != str(entry.key).upper()):
-            raise UserError(f"Line {line} of {file} is not NAME=value, with the name in capitals and quotes closed.")
-        if OURS.match(written) and (entry.value or "").startswith(("\u201c", "\u2018")):
-            raise UserError(f"Line {line} of {file} has typographic quotes; use straight ones.")
+        # Another program's unclosed quote may swallow a line of ours.
+        ours = next(filter(None, map(OURS.match, written.splitlines() if entry.error else [written])), None)
+        if ours and (entry.error or entry.value is None or entry.key != str(entry.key).upper()):
+            problem = f"Cannot read {ours[0].split()[-1]}: line {line} of {file} is not NAME=value"
+            raise UserError(f"{problem}, with the name in capitals and quotes closed.")
+        if ours and (entry.value or "").startswith(("\u201c", "\u2018")):
+            raise UserError(f"{entry.key}, on line {line} of {file}, has typographic quotes; use straight ones.")
         kept += [] if entry.error else [written]
     return {name: value or "" for name, value in dotenv_values(stream=io.StringIO("".join(kept))).items()}
+
+
+def _requote(found: re.Match[str]) -> str:
+    value = (found[2] or found[3] or "").replace("\\", "\\\\").replace("'", "\\'")
+    return f"{found[1]}'{value}'"

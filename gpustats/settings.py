@@ -36,7 +36,8 @@ def _time_zone(text: str) -> str:
 
 def _headers(text: str) -> dict[str, str]:
     pairs = [item.partition(":") for item in text.split(";") if item.strip()]
-    if not text.isascii() or not text.isprintable() or not all(colon and name.strip() for name, colon, _ in pairs):
+    named = all(colon and re.fullmatch(r"[\w.-]+", name.strip()) for name, colon, _ in pairs)
+    if not text.isascii() or not text.isprintable() or not named:
         raise ValueError("it must look like 'X-Scope-OrgID: hpc; Other-Header: value'")
     return {name.strip(): value.strip() for name, _, value in pairs}
 
@@ -145,6 +146,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["gpustats.api.auth.ReadsJobs"],
     "DEFAULT_RENDERER_CLASSES": ["gpustats.api.rendering.JsonRenderer"],
     "DEFAULT_PARSER_CLASSES": [],
+    "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "gpustats.api.rendering.AlwaysJson",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "gpustats.api.errors.handle",

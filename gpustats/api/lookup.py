@@ -19,7 +19,7 @@ def one_job(job_id: str, cluster: str | None, caller: Caller | None) -> current.
         raise ambiguous(f"Job {job_id}", {one.cluster for one in found})
     if found:
         return found[0]
-    if failure and (settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED):
+    if failure:
         raise failure
     raise Problem(404, f"No GPU figures were found for job {job_id}.")
 

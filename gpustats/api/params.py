@@ -10,7 +10,7 @@ import orjson
 from rest_framework import serializers
 
 from gpustats import times
-from gpustats.environment import boolean
+from gpustats.environment import boolean, items
 from gpustats.ledger import queries
 
 LONGEST_TEXT = 300
@@ -22,7 +22,8 @@ class Text(serializers.CharField):
 
     def __init__(self, help_text: str, parse: Callable[[str], Any] = str, **options: Any) -> None:
         options.setdefault("required", False)
-        super().__init__(help_text=help_text, max_length=LONGEST_TEXT, **options)
+        options.setdefault("max_length", LONGEST_TEXT)
+        super().__init__(help_text=help_text, **options)
         self.parse = parse
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
@@ -75,7 +76,7 @@ class FilterParams(RangeParams):
     partition = Text("A partition, or - for none", _owner)
     qos = Text("A QOS, or - for none", _owner)
     model = Text("A GPU model, or - for none", _owner)
-    state = Text("Slurm states, separated by commas")
+    state = Text("Slurm states, separated by commas", lambda text: ",".join(items(text)) or text)
     node = Text("A node that the job ran on")
     underutilized = Text("true or false", boolean)
     running = Text("true or false", boolean)
@@ -102,7 +103,7 @@ def _cursor(text: str) -> tuple[str, Any, int]:
     try:
         ordering, rank, our_id = orjson.loads(base64.urlsafe_b64decode(text + "=="))
         is_text = ordering.lstrip("-") in ("userName", "account", "state")
-        fits = rank.isprintable() if is_text else abs(rank) < 2**63
+        fits = rank.find("\0") < 0 if is_text else abs(rank) < 2**63
         if fits and isinstance(our_id, int) and 0 < our_id < 2**63:
             return ordering, rank, our_id
     except (ValueError, TypeError, AttributeError):
@@ -113,7 +114,7 @@ def _cursor(text: str) -> tuple[str, Any, int]:
 class ListParams(FilterParams):
     ordering = Text(f"One of {', '.join(queries.ORDERINGS)}; - before it reverses", _ordering, default="-start")
     limit = serializers.IntegerField(min_value=1, max_value=LARGEST_PAGE, default=100)
-    cursor = Text("From a `next` link", _cursor)
+    cursor = Text("From a `next` link", _cursor, max_length=None)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if "cursor" in attrs and attrs["cursor"][0] != attrs["ordering"]:

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 from django.conf import settings
 from django.core.cache import cache
-from django.db.models import F, Q, Sum, Value
+from django.db import InterfaceError, OperationalError
+from django.db.models import F, Q, QuerySet, Subquery, Sum, Value
 from django.db.models.functions import Greatest
 
 from gpustats.accounting import figures, timeline
@@ -17,7 +18,7 @@ from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, queries, rows
-from gpustats.ledger.models import Job, Measurement, Node
+from gpustats.ledger.models import Job, Measurement, Node, State
 from gpustats.telemetry import live
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import PrometheusError
@@ -44,9 +45,9 @@ class Found:
         return self.stored.raw_id if self.stored else self.now.job_id if self.now else ""
 
 
-def find_job(job_id: str) -> tuple[list[Found], PrometheusError | None]:
-    """The newest job with this id in each cluster, and why Prometheus could not be asked, if so."""
-    stored = list(Job.objects.filter(queries.has_id(job_id)).order_by("start")) if settings.HISTORY_ENABLED else []
+def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
+    """The newest job with this id in each cluster, and why a source could not be asked, if so."""
+    stored, failure = _stored(Job.objects.filter(queries.has_id(job_id)))
     found = {job.cluster: Found("database", None, job) for job in stored if job.gpu_seconds}
     ask = Asker()
     try:
@@ -56,8 +57,18 @@ def find_job(job_id: str) -> tuple[list[Found], PrometheusError | None]:
                 if one.stored or job_id.isdigit():
                     found[one.cluster] = one
     except PrometheusError as error:
-        return list(found.values()), error
-    return list(found.values()), None
+        # Without a Prometheus to ask, the database has the last word.
+        if settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED:
+            failure = failure or error
+    return list(found.values()), failure
+
+
+def _stored(jobs: QuerySet[Job]) -> tuple[list[Job], Exception | None]:
+    """Oldest first. A database that is down leaves the live figures."""
+    try:
+        return list(jobs.order_by("start")) if settings.HISTORY_ENABLED else [], None
+    except (OperationalError, InterfaceError) as error:
+        return [], error
 
 
 def _with_stored(tier: str, running: list[live.JobNow], stored: Iterable[Job]) -> list[Found]:
@@ -109,20 +120,24 @@ def running_jobs(over: int) -> tuple[str, list[Running]]:
 def _running_in_prometheus() -> tuple[str, list[Found]]:
     ask = Asker()
     tier, running = live.running_jobs(ask)
-    stored = Job.objects.filter(raw_id__in={one.job_id for one in running}).order_by("start")
-    found = _with_stored(tier, running, stored if settings.HISTORY_ENABLED else [])
-    unplaced = {
-        (one.now.label, one.now.job_id): one.now for one in found if one.now and not one.stored and not one.now.nodes
-    }
-    if unplaced:  # the rules know no nodes
-        ids = [job_id for _, job_id in unplaced]
-        try:
-            for raw in live.jobs_on(live.devices(ask, ids if len(ids) < 100 else None)):
-                if known := unplaced.get((raw.label, raw.job_id)):
-                    known.nodes, known.model = raw.nodes, raw.model
-        except PrometheusError:
-            pass
-    return tier, found
+    still_seen = Q(closed_at=None, last_seen__gte=Subquery(State.objects.values("horizon")[:1]))
+    stored, _ = _stored(Job.objects.filter(Q(raw_id__in={one.job_id for one in running}) | still_seen))
+    found = _with_stored(tier, running, stored)
+    if tier != "rules":
+        return tier, found
+    # The rules know no nodes, and the original's miss whole jobs, such as those on MIG.
+    listed = {(one.label, one.job_id) for one in running}
+    unplaced = {(one.now.label, one.now.job_id): one.now for one in found if one.now and not one.stored}
+    missed = {(job.label, job.raw_id) for job in stored if job.is_active and not job.is_complete} - listed
+    ids = sorted({job_id for label, job_id in (*unplaced, *missed) if settings.LIVE_FILTER.cluster in (None, label)})
+    try:
+        raw = live.jobs_on(live.devices(ask, ids if len(ids) < 100 else None)) if ids else []
+    except PrometheusError:
+        return tier, found
+    for one in raw:
+        if known := unplaced.get((one.label, one.job_id)):
+            known.nodes, known.model = one.nodes, one.model
+    return tier, found + _with_stored("direct", [one for one in raw if (one.label, one.job_id) in missed], stored)
 
 
 def over_range(found: list[Found], over: int) -> list[Running]:
@@ -166,7 +181,7 @@ def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
         else []
     )
     devices = stored_devices(nodes)
-    if failure and not devices:
+    if failure and not devices and (settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED):
         raise failure
     return "database", devices
 

@@ -3,12 +3,13 @@
 import re
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import orjson
 import requests
 from django.conf import settings
 from prometheus_api_client import PrometheusConnect
+from requests.auth import HTTPBasicAuth
 from urllib3 import Retry
 
 from gpustats.errors import UserError
@@ -17,6 +18,7 @@ Series = dict[str, Any]
 
 # Thanos's and VictoriaMetrics's words for "whole, raw data or none". Prometheus ignores them.
 WHOLE_AND_RAW = {"partial_response": "false", "max_source_resolution": "0s", "deny_partial_response": "1"}
+PARTIAL = re.compile(rb'"isPartial":\s*true')
 TOO_MUCH = re.compile(r"too many|exceed|timed? ?out|limit|more than", re.I)
 
 
@@ -42,7 +44,8 @@ class Prometheus:
         self.session.verify = settings.PROMETHEUS_CA_FILE or True
         self.session.headers["Accept-Encoding"] = "identity"
         if parts.username is not None:
-            self.session.auth = (unquote(parts.username), unquote(parts.password or ""))
+            # As bytes, or requests would send Latin-1.
+            self.session.auth = HTTPBasicAuth(unquote_to_bytes(parts.username), unquote_to_bytes(parts.password or ""))
         if settings.PROMETHEUS_TOKEN:
             self.session.headers["Authorization"] = f"Bearer {settings.PROMETHEUS_TOKEN}"
         self.session.headers.update(settings.PROMETHEUS_HEADERS)
@@ -89,7 +92,7 @@ class Prometheus:
         body = response._content = b"".join(response.iter_content(1 << 20))
         if response.status_code != 200:
             raise self._refusal(response)
-        if b'"warnings"' in body or b'"isPartial":true' in body:
+        if b'"warnings"' in body or PARTIAL.search(body[:200] + body[-200:]):
             reply = _loads(body)
             if reply.get("warnings") or reply.get("isPartial"):
                 said = "; ".join(map(str, reply.get("warnings") or ["isPartial"]))[:300]

@@ -86,7 +86,9 @@ def _keep_schedule() -> None:
     with open(settings.DATA_DIR / "schedule.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         while True:
-            program = [sys.executable, "-m", "gpustats.schedule"]
-            with subprocess.Popen(program, stdin=subprocess.PIPE, start_new_session=True) as scheduler:
+            # With our own import path, so that no script in the working folder can shadow a module.
+            program = [sys.executable, "-P", "-m", "gpustats.schedule"]
+            env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            with subprocess.Popen(program, stdin=subprocess.PIPE, env=env, start_new_session=True) as scheduler:
                 scheduler.wait()
             time.sleep(5)

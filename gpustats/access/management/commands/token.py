@@ -23,7 +23,7 @@ class Command(command.Command):
     help = "Create, list and revoke API tokens"
 
     def add_arguments(self, parser: CommandParser) -> None:
-        actions = parser.add_subparsers(dest="action", required=True)
+        actions = parser.add_subparsers(dest="action", metavar="{create,list,revoke}", required=True)
         create = actions.add_parser("create", help="print a new token, which is never shown again")
         create.add_argument("name", help="for the role user, the Slurm user name")
         create.add_argument("--role", required=True, choices=Role.values)
