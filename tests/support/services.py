@@ -1,4 +1,4 @@
-"""Starts real Prometheus, VictoriaMetrics and PostgreSQL servers on loopback, in scratch folders."""
+"""Starts real Prometheus, VictoriaMetrics, PostgreSQL and Redis servers on loopback, in scratch folders."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -105,6 +105,34 @@ def postgres() -> Iterator[str]:
             yield f"postgres://gpustats@127.0.0.1:{port}/postgres"
         finally:
             call("pg_ctl", "stop", "-m", "immediate")
+
+
+@contextlib.contextmanager
+def redis() -> Iterator[str]:
+    """Yields the URL of an empty Redis."""
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as one,
+    ):
+        try:
+            wait_until(lambda: _listens(port), "Redis listens")
+            yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            one.terminate()
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
 
 
 def sql(url: str, statement: str) -> str:
