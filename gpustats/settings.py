@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 import environ
 
 from gpustats import datadir
-from gpustats.environment import Environment, existing_file, items, url
+from gpustats.environment import Environment, existing_file, items, number, url
 from gpustats.telemetry import selectors
 
 env = Environment(Path(".env"))
@@ -79,6 +79,9 @@ PUBLIC_API = env.choice("GPUSTATS_PUBLIC_API", "local", "true", "false")
 TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", _time_zone, "UTC")
 GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", _fractions, {})
 WEB_WORKERS = int(env.number("GPUSTATS_WEB_WORKERS", 2, lowest=1, highest=64))
+CURRENCY = env.text("GPUSTATS_CURRENCY", "USD")
+PRICE_PER_KWH = env.get("GPUSTATS_PRICE_PER_KWH", lambda text: number(text, 0, 1e6), None)
+CO2_KG_PER_KWH = env.get("GPUSTATS_CO2_KG_PER_KWH", lambda text: number(text, 0, 2), None)
 BANNER = env.text("GPUSTATS_BANNER")
 REDIS_URL = env.url("REDIS_URL", "redis", "rediss")
 

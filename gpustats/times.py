@@ -56,3 +56,10 @@ def day_of(moment: float) -> date:
 
 def iso(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def day_edges(start: float, end: float) -> list[float]:
+    """A range's ends, and every midnight between them."""
+    first, last = day_of(start), day_of(end)
+    midnights = (midnight(first + timedelta(days=count)) for count in range(1, (last - first).days + 1))
+    return [start, *(moment for moment in midnights if moment < end), end]

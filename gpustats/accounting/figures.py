@@ -58,14 +58,14 @@ def is_underutilized(utilization: float | None) -> bool:
 
 def grade(job: JobSums) -> tuple[str | None, str | None]:
     """A letter, or the reason that there is none."""
-    coverage = percent(job.device_seconds, job.held_seconds)
+    covered = percent(job.device_seconds, job.held_seconds)
     if not job.gpu_seconds:
         return None, "Nothing was measured of this job."
     if job.is_shared:
         return None, "The job shared a GPU, whose use cannot be pinned on one job."
     if job.is_suspended:
         return None, "The job was suspended, which looks like idleness."
-    if coverage is not None and coverage < LOWEST_GRADED_COVERAGE:
+    if covered is not None and covered < LOWEST_GRADED_COVERAGE:
         return None, f"Coverage is under {LOWEST_GRADED_COVERAGE}%."
     if round(max(job.device_seconds, job.gpu_seconds, job.held_seconds) / max(job.gpu_count, 1)) < SHORTEST_GRADED:
         return None, "The job ran for under 5 minutes."
@@ -86,19 +86,19 @@ def totals(job: JobSums) -> Totals:
         "idleGpuHours": hours(job.idle_seconds) if job.device_seconds else None,
         "energyKwh": kilowatt_hours(job.joules, job.power_seconds),
         "allocatedGpuHours": None if job.allocated_seconds is None else hours(job.allocated_seconds),
-        "coveragePct": coverage_pct(job),
+        "coveragePct": coverage(job.device_seconds, job.held_seconds, job.allocated_seconds is not None),
         "grade": letter,
         "gradeReason": reason,
         "utilizationMetric": utilization_metric(job),
     }
 
 
-def coverage_pct(job: JobSums) -> float | None:
-    if job.held_seconds > 0:
-        return percent(job.device_seconds, job.held_seconds)
-    if job.device_seconds:
+def coverage(measured: float, held: float, is_allocated: bool) -> float | None:
+    if held > 0:
+        return percent(measured, held)
+    if measured:
         return 100.0
-    return 0.0 if job.allocated_seconds is not None else None
+    return 0.0 if is_allocated else None
 
 
 def utilization_metric(job: JobSums) -> str | None:

@@ -110,10 +110,11 @@ def match(
     return jobs
 
 
-def cuts(job: Match) -> list[tuple[Measurement, float]]:
-    """Measurements that reach across the end or start of a run, each with a moment to cut it at."""
-    edges = [(run.end, 0, GRACE) for run in job.started if run.end is not None]
-    edges += [(run.start or 0, GRACE, 0) for run in job.started[1:]]
+def cuts(job: Match, jobs: list[Match]) -> list[tuple[Measurement, float]]:
+    """A job's measurements that reach across the end or start of a run of its id, each with a moment to cut it at."""
+    runs = [run for other in jobs for run in other.started if job.runs and run.cluster == job.runs[0].cluster]
+    edges = [(run.end, 0, GRACE) for run in runs if run.end is not None]
+    edges += [(run.start or 0, GRACE, 0) for run in runs[1:]]
     edges += [(job.snapshot.last_seen, 0, 0)] if job.snapshot else []
     found = []
     for one in job.measurements if edges else ():

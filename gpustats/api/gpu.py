@@ -8,7 +8,7 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import capturing, params
+from gpustats.api import capturing, params, shapes
 from gpustats.api.auth import OriginalRoutes, caller_of, require_history
 from gpustats.api.errors import Problem
 from gpustats.api.lookup import one_job
@@ -31,7 +31,7 @@ class JobData(TypedDict):
     isComplete: NotRequired[bool]
     tier: str
     cluster: str
-    totals: figures.Totals | None
+    totals: shapes.Totals | None
 
 
 class OverviewData(TypedDict):
@@ -86,7 +86,7 @@ def _job_data(found: current.Found) -> JobData:
         "source": "prometheus" if found.now else "database",
         "tier": found.tier,
         "cluster": found.cluster,
-        "totals": totals if found.stored else None,
+        "totals": shapes.job_shapes([job])[0]["totals"] if found.stored else None,
     }
     if not found.now:
         data["isComplete"] = job.is_complete

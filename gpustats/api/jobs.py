@@ -2,6 +2,7 @@
 
 from typing import TypedDict
 
+from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,17 +10,16 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from gpustats.access.callers import visible_jobs
-from gpustats.accounting.figures import Totals
 from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import queries, timelines
+from gpustats.ledger import bulk, queries, timelines
 from gpustats.ledger.models import Job
 
 MOST_POINTS = 1500
-CSV_COLUMNS = [*list(shapes.JobShape.__annotations__)[:-1], *Totals.__annotations__]
+CSV_COLUMNS = [*list(shapes.JobShape.__annotations__)[:-1], *shapes.Totals.__annotations__]
 
 
 class Page(TypedDict):
@@ -29,6 +29,7 @@ class Page(TypedDict):
 
 class Detail(shapes.JobShape):
     devices: list[shapes.DeviceShape]
+    runs: list[shapes.RunShape]
 
 
 class JobListView(APIView):
@@ -39,10 +40,9 @@ class JobListView(APIView):
         jobs = params.to_filter(asked).apply(visible_jobs(required_caller(request)))
         ordering, limit = asked["ordering"], asked["limit"]
         if asked.get("format") == "csv":
-            rows = map(shapes.job_shape, queries.ordered(jobs, ordering).iterator())
-            return csv_reply("jobs", CSV_COLUMNS, ({**row, **row["totals"]} for row in rows))
+            return jobs_csv(queries.ordered(jobs, ordering))
         found = list(queries.ordered(jobs, ordering, asked.get("cursor", ())[1:])[: limit + 1])
-        page: Page = {"results": [shapes.job_shape(job) for job in found[:limit]], "next": None}
+        page: Page = {"results": shapes.job_shapes(found[:limit]), "next": None}
         if len(found) > limit:
             cursor = params.to_cursor(ordering, vars(found[limit - 1])["rank"], found[limit - 1].id)
             page["next"] = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
@@ -52,11 +52,9 @@ class JobListView(APIView):
 class JobView(APIView):
     @described("getJob", None, Detail)
     def get(self, request: Request, id: int) -> Response:
-        """One job by our id, with its devices."""
+        """One job by our id, with its devices and runs."""
         job = _job(request, id)
-        devices = [shapes.device_shape(series) for series in timelines.of_job(job, MOST_POINTS).devices]
-        detail: Detail = {**shapes.job_shape(job), "devices": devices}
-        return Response(detail)
+        return Response(detail(job, timelines.of_job(job, MOST_POINTS)))
 
 
 class TimelineView(APIView):
@@ -64,6 +62,19 @@ class TimelineView(APIView):
     def get(self, request: Request, id: int) -> Response:
         """Each device minute by minute, averaged down for long jobs. Null is unmeasured."""
         return Response(shapes.timeline_shape(timelines.of_job(_job(request, id), MOST_POINTS)))
+
+
+def detail(job: Job, timeline: timelines.JobTimeline) -> Detail:
+    return {
+        **shapes.job_shapes([job])[0],
+        "devices": [shapes.device_shape(series) for series in timeline.devices],
+        "runs": [shapes.run_shape(run) for run in queries.runs_of(job)],
+    }
+
+
+def jobs_csv(jobs: QuerySet[Job]) -> HttpResponseBase:
+    batches = map(shapes.job_shapes, bulk.batches(jobs.iterator(), params.LARGEST_PAGE))
+    return csv_reply("jobs", CSV_COLUMNS, ({**row, **row["totals"]} for batch in batches for row in batch))
 
 
 def _job(request: Request, our_id: int) -> Job:

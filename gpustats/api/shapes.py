@@ -3,13 +3,47 @@
 from typing import TypedDict
 
 import numpy as np
+from django.conf import settings
 
 from gpustats import times
 from gpustats.accounting import figures
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel, weights
+from gpustats.ledger import usage
 from gpustats.ledger.models import Job
+from gpustats.ledger.pieces import Amounts
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from jobs.models import Run
+
+
+class Costs(TypedDict):
+    cost: float | None
+    wastedCost: float | None
+    energyCost: float | None
+    co2Kg: float | None
+
+
+class Totals(figures.Totals, Costs):
+    pass
+
+
+class RunShape(TypedDict):
+    state: str
+    exitCode: str
+    account: str
+    partition: str
+    qos: str
+    nodes: str
+    allocTres: str
+    submit: str | None
+    start: str | None
+    end: str | None
+    suspendedSeconds: int
+    cpuSeconds: float | None
+    cpuEfficiencyPct: float | None
+    requestedMemoryBytes: int | None
+    peakMemoryBytes: int | None
+    memoryEfficiencyPct: float | None
 
 
 class JobShape(TypedDict):
@@ -33,7 +67,7 @@ class JobShape(TypedDict):
     nodeNames: list[str]
     gpuModel: str
     method: str
-    totals: figures.Totals
+    totals: Totals
 
 
 class DeviceName(TypedDict):
@@ -78,7 +112,48 @@ class TimelineShape(TypedDict):
     events: list[EventShape]
 
 
-def job_shape(job: Job) -> JobShape:
+def costs(priced: Amounts | None, energy: float | None) -> Costs:
+    def per_kwh(rate: float | None) -> float | None:
+        return None if energy is None or rate is None else round(energy * rate, 6)
+
+    return {
+        "cost": round(priced.cost, 6) if priced and priced.priced else None,
+        "wastedCost": round(max(priced.wasted_cost, 0), 6) if priced and priced.priced and priced.gpu else None,
+        "energyCost": per_kwh(settings.PRICE_PER_KWH),
+        "co2Kg": per_kwh(settings.CO2_KG_PER_KWH),
+    }
+
+
+def job_shapes(jobs: list[Job]) -> list[JobShape]:
+    priced = usage.costs(jobs)
+    return [_job_shape(job, priced.get(job.id)) for job in jobs]
+
+
+def run_shape(run: Run) -> RunShape:
+    elapsed = (run.end or 0) - (run.start or 0) - run.suspended_seconds  # Slurm adds CPU time up at the end
+    cpu = figures.percent(run.cpu_seconds, elapsed * (run.cpus or 0)) if run.cpu_seconds else None
+    return {
+        "state": run.state,
+        "exitCode": run.exit_code,
+        "account": run.account,
+        "partition": run.partition,
+        "qos": run.qos,
+        "nodes": run.nodes,
+        "allocTres": run.alloc_tres,
+        "submit": times.iso(run.submit),
+        "start": times.iso(run.start),
+        "end": times.iso(run.end),
+        "suspendedSeconds": run.suspended_seconds,
+        "cpuSeconds": run.cpu_seconds,
+        "cpuEfficiencyPct": cpu,
+        "requestedMemoryBytes": run.requested_memory,
+        "peakMemoryBytes": run.peak_memory,
+        "memoryEfficiencyPct": figures.percent(run.peak_memory, run.requested_memory or 0) if run.peak_memory else None,
+    }
+
+
+def _job_shape(job: Job, priced: Amounts | None) -> JobShape:
+    totals = figures.totals(job)
     return {
         "id": job.id,
         "jobId": job.raw_id,
@@ -100,7 +175,7 @@ def job_shape(job: Job) -> JobShape:
         "nodeNames": job.node_names,
         "gpuModel": job.model,
         "method": "snapshot" if job.is_snapshot else "samples",
-        "totals": figures.totals(job),
+        "totals": {**totals, **costs(priced, totals["energyKwh"])},
     }
 
 

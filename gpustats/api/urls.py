@@ -1,6 +1,6 @@
 from django.urls import path
 
-from gpustats.api import gpu, health, jobs, node, report, schema
+from gpustats.api import gpu, health, jobs, node, report, schema, usage
 
 urlpatterns = [
     path("api/gpu", gpu.GpuView.as_view()),
@@ -9,6 +9,8 @@ urlpatterns = [
     path("api/v1/jobs", jobs.JobListView.as_view(), name="api-jobs"),
     path("api/v1/jobs/<int:id>", jobs.JobView.as_view()),
     path("api/v1/jobs/<int:id>/timeline", jobs.TimelineView.as_view(), name="api-timeline"),
+    path("api/v1/usage", usage.UsageView.as_view(), name="api-usage"),
+    path("api/v1/capacity", usage.CapacityView.as_view()),
     path("api/schema", schema.SchemaView.as_view()),
     path("healthz", health.healthz),
 ]

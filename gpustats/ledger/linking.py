@@ -94,7 +94,7 @@ class Facts:
         was_stale = {id(one): one.is_stale for one in own if one.sharers}
         while True:
             jobs = matching.match(own, self.runs[raw_id], self.snapshots[raw_id], self.clusters)
-            cuts = [cut for job in jobs for cut in matching.cuts(job)]
+            cuts = [cut for job in jobs for cut in matching.cuts(job, jobs)]
             if not cuts:
                 break
             for one, moment in cuts:

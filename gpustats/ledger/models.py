@@ -1,5 +1,6 @@
 """The ledger's tables. Times are epoch seconds; docs/ledger.md says how the tables relate."""
 
+from django.core.validators import MinValueValidator
 from django.db import models
 
 from jobs.models import Run
@@ -52,6 +53,7 @@ class Job(Sums):
     held_seconds = models.FloatField(default=0)
     allocated_seconds = models.FloatField(null=True)
     gpu_count = models.IntegerField(default=0)
+    run_count = models.IntegerField(default=0)
     is_snapshot = models.BooleanField(default=False)
     is_shared = models.BooleanField(default=False)
     is_suspended = models.BooleanField(default=False)
@@ -256,3 +258,24 @@ class Task(models.Model):
 
     class Meta:
         db_table = "gpustats_task"
+
+
+class Price(models.Model):
+    model = models.CharField(
+        "GPU model", max_length=100, blank=True, help_text="Whole words of its name, such as A100. Empty: any model."
+    )
+    partition = models.CharField(
+        max_length=100, blank=True, help_text="Empty: any partition without a price of its own."
+    )
+    since = models.DateField("effective from")
+    per_gpu_hour = models.DecimalField(
+        "price per GPU-hour", max_digits=14, decimal_places=6, validators=[MinValueValidator(0)]
+    )
+
+    class Meta:
+        db_table = "gpustats_price"
+        constraints = [models.UniqueConstraint(fields=["model", "partition", "since"], name="price_identity")]
+
+    def __str__(self) -> str:
+        where = f" in {self.partition}" if self.partition else ""
+        return f"{self.model or 'any model'}{where} from {self.since}: {self.per_gpu_hour.normalize():f}"

@@ -9,7 +9,8 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.figures import UNDERUTILIZED_BELOW
-from gpustats.ledger.models import Job, JobAlias
+from gpustats.ledger.models import Hold, Job, JobAlias
+from jobs.models import Run
 
 JOB_ID = re.compile(r"0*([0-9]{1,18})(?:([_+ ])([0-9]{1,10}))?")
 # Under the limit once rounded to a decimal, as the figure that is shown.
@@ -117,6 +118,11 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
 def by_our_id(jobs: QuerySet[Job], our_id: int) -> Job | None:
     alias = JobAlias.objects.filter(id=our_id).values("job_id")
     return jobs.filter(id=our_id).first() or jobs.filter(id__in=alias).first()
+
+
+def runs_of(job: Job) -> list[Run]:
+    started = Hold.objects.filter(job=job).exclude(run=None).values_list("run_id", flat=True)
+    return list(Run.objects.filter(id__in=[*started, job.last_run_id or 0]).order_by("submit", "start"))
 
 
 def overview(jobs: QuerySet[Job]) -> dict[str, float]:

@@ -28,7 +28,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     carried_on, to_link = list[Measurement](), list[Measurement]()
     for raw_id, own in by_raw_id.items():
         # Most jobs only carry on as they were; adding to them spares reading their whole past.
-        simple = bool(raw_id) and all(_carries_on(latest.get(one.key), one, book) for one in own)
+        simple = bool(raw_id) and all(_carries_on(latest.get(one.key), one, own, book) for one in own)
         for one in own:
             earlier = latest.get(one.key)
             if simple and earlier and earlier.job_id:
@@ -44,11 +44,13 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     close_quiet_jobs(state, changes)
 
 
-def _carries_on(earlier: Measurement | None, later: Measurement, book: Book) -> bool:
+def _carries_on(earlier: Measurement | None, later: Measurement, beside: list[Measurement], book: Book) -> bool:
     job = book.by_id.get(earlier.job_id or 0) if earlier else None
-    if not earlier or not job or not job.is_active or job.is_complete or job.end - job.start < QUIET // 5:
+    if not earlier or not job or not job.is_active or job.is_complete:
         return False
-    return continues(earlier, later)
+    # Adding cannot change the GPU count, so it must be one that no longer can.
+    devices = sum(len(names) for one in beside for _, _, names in one.spans)
+    return devices <= job.gpu_count and job.device_seconds > QUIET * devices and continues(earlier, later)
 
 
 def replace(state: models.State, window: Window, changes: Changes, source: str = "", overwrite: bool = False) -> None:

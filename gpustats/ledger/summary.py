@@ -67,7 +67,7 @@ def _add_snapshot(job: Job, snapshot: matching.Snapshot) -> None:
 def _add_slurm(job: Job, match: matching.Match, run: Run) -> None:
     job.last_run_id, job.display_id, job.cluster = run.id, run.display_id, match.label or run.cluster
     job.name, job.user, job.account, job.partition = run.name, run.user, run.account, run.partition
-    job.qos, job.state = run.qos, run.state
+    job.qos, job.state, job.run_count = run.qos, run.state, len(match.runs)
     job.is_suspended = any(one.suspended > 0 or one.state == "SUSPENDED" for one in match.runs)
     job.is_active = run.end is None or (
         run.state in matching.REQUEUED and (job.last_seen or 0) > run.end + matching.GRACE

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 from django.db import transaction
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from gpustats.accounting.measurements import SHARED_SUMS
@@ -15,7 +15,10 @@ from tests.support.product import HOUR
 
 T = 1_767_225_600
 UTIL = "DCGM_FI_DEV_GPU_UTIL"
-seeded = settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+# Shrinking a failure takes minutes.
+seeded = settings(
+    derandomize=True, phases=[Phase.generate], deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
 moments = st.integers(-600, 2 * HOUR).map(lambda seconds: T + seconds)
 # Together they exceed a card, as old and new layouts may at a reconfiguration.
 LAYOUTS = [None, None, None, ("3g.40gb", 1), ("4g.40gb", 2), ("7g.80gb", 0), ("1g.10gb", 9)]

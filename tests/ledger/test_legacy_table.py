@@ -19,7 +19,8 @@ SELECT indexdef FROM pg_indexes WHERE tablename = 'job_gpu_metrics' ORDER BY 1;
 
 
 def insert(job_id, start, end):
-    return f"INSERT INTO job_gpu_metrics VALUES ('{job_id}', 64.25, 99, 0, 31.5, 40, 2, 12, '{iso(start)}', '{iso(end)}', true)"
+    figures = "64.25, 99, 0, 31.5, 40, 2, 12"
+    return f"INSERT INTO job_gpu_metrics VALUES ('{job_id}', {figures}, '{iso(start)}', '{iso(end)}', true)"
 
 
 def run(statement):

@@ -1,11 +1,13 @@
 """Drives the ledger inside the test's own process."""
 
 from gpustats.accounting.window import measure
-from gpustats.api.shapes import job_shape
-from gpustats.ledger import backfill, bulk, reading, storing
+from gpustats.api.shapes import job_shapes
+from gpustats.ledger import backfill, bulk, joining, reading, storing
 from gpustats.ledger.book import Changes
 from gpustats.ledger.models import Job
 from gpustats.telemetry.reader import Decoder
+from jobs.models import Cluster
+from jobs.models import Run as SlurmRun
 from tests.support.cluster import STALE, Device
 from tests.support.product import HOUR
 
@@ -48,10 +50,20 @@ def read_back(start, end, **options):
 
 
 def jobs(**filters):
-    shapes = map(job_shape, Job.objects.filter(**filters).order_by("start", "raw_id", "cluster"))
+    shapes = job_shapes(list(Job.objects.filter(**filters).order_by("start", "raw_id", "cluster")))
     return [shape | shape["totals"] for shape in shapes]
 
 
 def job(raw_id, **filters):
     (found,) = jobs(raw_id=raw_id, **filters)
     return found
+
+
+def record(raw_id, start, end, nodes="a", tres="gres/gpu=1", **fields):
+    """Stores and links one of Slurm's runs; the same id and submit time update it."""
+    key = {"job_id": raw_id, "cluster": fields.pop("cluster", "hpc"), "submit": fields.pop("submit", start)}
+    defaults = dict(display_id=raw_id, user="ana", account="physics", partition="gpu", start=start, end=end)
+    defaults |= dict(nodes=nodes, alloc_tres=tres, state="COMPLETED" if end else "RUNNING", seen_at=end or start)
+    SlurmRun.objects.update_or_create(**key, defaults=defaults | {"change": SlurmRun.Change.CHANGED} | fields)
+    Cluster.objects.get_or_create(name=key["cluster"])
+    joining.catch_up()

@@ -1,0 +1,163 @@
+"""/api/v1/usage and /api/v1/capacity"""
+
+import time
+from typing import Any, TypedDict
+
+from django.conf import settings
+from django.db.models import Max, Min
+from django.http import HttpResponseBase
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from gpustats import times
+from gpustats.access.callers import Caller, visible_jobs
+from gpustats.accounting import figures
+from gpustats.api import params, shapes
+from gpustats.api.auth import required_caller
+from gpustats.api.errors import Problem
+from gpustats.api.rendering import csv_reply
+from gpustats.api.schema import described
+from gpustats.ledger import bulk, capacity, usage
+from gpustats.ledger.models import Job
+from gpustats.ledger.queries import JobFilter
+from jobs.models import Cluster, Run
+
+MOST_BUCKETS = 180
+
+
+class UsageParams(params.FilterParams):
+    by = serializers.ChoiceField(list(usage.KEYS), default="account")
+
+
+class Figures(TypedDict):
+    key: str
+    jobs: int
+    gpuHours: float
+    allocatedGpuHours: float | None
+    wastedGpuHours: float | None
+    idleGpuHours: float | None
+    energyKwh: float | None
+    avgUtilization: float | None
+    coveragePct: float | None
+
+
+class Row(Figures, shapes.Costs):
+    unpricedGpuHours: float | None
+
+
+class JobRow(Row):
+    id: int
+    cluster: str
+    userName: str
+    jobName: str
+
+
+class Usage(TypedDict):
+    results: list[Row | JobRow]
+    currency: str
+    timeZone: str
+    capturedUntil: str | None
+    slurmReadUntil: str | None
+
+
+class UsageView(APIView):
+    @described("getUsage", UsageParams, Usage, csv=True)
+    def get(self, request: Request) -> HttpResponseBase:
+        """GPU time and cost within a range, added up by one key."""
+        asked = UsageParams.read(request.query_params)
+        found = usage_shape(required_caller(request), params.to_filter(asked), asked["by"])
+        if asked.get("format") == "csv":
+            return csv_reply(f"usage-by-{asked['by']}", columns(asked["by"]), found["results"])
+        return Response(found)
+
+
+def columns(by: str) -> list[str]:
+    return list((JobRow if by == "job" else Row).__annotations__)
+
+
+def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
+    try:
+        lines = usage.usage(visible_jobs(caller), chosen, by)
+    except usage.RangeTooLong as error:
+        raise Problem(400, str(error)) from None
+    rows: dict[Any, Row | JobRow] = {key: row(str(key), line) for key, line in lines.items()}
+    for batch in bulk.batches(rows if by == "job" else ()):
+        names = Job.objects.filter(id__in=batch).values_list("id", "display_id", "cluster", "user", "name")
+        for our_id, key, cluster, user, name in names:
+            named = row(key, lines[our_id])
+            rows[our_id] = {**named, "id": our_id, "cluster": cluster, "userName": user, "jobName": name}
+    results = sorted(rows.values(), key=lambda one: one["key"])
+    if by != "day":
+        results.sort(key=lambda one: max(one["gpuHours"], one["allocatedGpuHours"] or 0), reverse=True)
+    synced = Cluster.objects.aggregate(until=Min("synced_until"))["until"]
+    return {
+        "results": results,
+        "currency": settings.CURRENCY,
+        "timeZone": settings.TIME_ZONE,
+        "capturedUntil": times.iso(bulk.state().horizon or None),
+        "slurmReadUntil": times.iso(synced or Run.objects.aggregate(until=Max("seen_at"))["until"]),
+    }
+
+
+def row(key: str, line: usage.Line) -> Row:
+    sums = line.amounts
+    energy = figures.kilowatt_hours(sums.joules, sums.powered)
+    figured: Figures = {
+        "key": key,
+        "jobs": line.jobs,
+        "gpuHours": figures.hours(sums.gpu),
+        "allocatedGpuHours": figures.hours(sums.allocated) if sums.allocations else None,
+        "wastedGpuHours": figures.hours(sums.gpu - sums.busy) if sums.gpu else None,
+        "idleGpuHours": figures.hours(sums.idle) if sums.measured else None,
+        "energyKwh": energy,
+        "avgUtilization": figures.percent(sums.busy, sums.gpu),
+        "coveragePct": figures.coverage(sums.measured, sums.held, bool(sums.allocations)),
+    }
+    unpriced = figures.hours(sums.unpriced) if sums.priced else None
+    return {**figured, **shapes.costs(sums, energy), "unpricedGpuHours": unpriced}
+
+
+class CapacityParams(params.RangeParams):
+    format = serializers.ChoiceField(["json", "csv"], required=False)
+
+
+class Bucket(TypedDict):
+    start: str | None
+    end: str | None
+    busy: float
+    unused: float
+    unlabelled: float
+    free: float
+    unmeasured: float
+
+
+class Capacity(TypedDict):
+    total: Bucket
+    results: list[Bucket]
+
+
+class CapacityView(APIView):
+    @described("getCapacity", CapacityParams, Capacity, csv=True)
+    def get(self, request: Request) -> HttpResponseBase:
+        """Where all GPU-hours went, by default in the last day."""
+        asked = CapacityParams.read(request.query_params)
+        end = asked.get("end", time.time())
+        found = capacity_shape(asked.get("start", max(end - times.DAY, 0)), end, asked.get("cluster"))
+        if asked.get("format") == "csv":
+            return csv_reply("capacity", list(Bucket.__annotations__), found["results"])
+        return Response(found)
+
+
+def capacity_shape(start: float, end: float, cluster: str | None) -> Capacity:
+    end = max(min(end, bulk.state().horizon // 60 * 60), start)
+    edges = capacity.even_edges(start, end, MOST_BUCKETS)
+    parts = capacity.breakdown(edges, cluster)
+
+    def bucket(first: int, last: int) -> Any:
+        hours = {name: figures.hours(float(seconds[first:last].sum())) for name, seconds in parts.items()}
+        return {"start": times.iso(edges[first]), "end": times.iso(edges[last]), **hours}
+
+    count = len(edges) - 1
+    return {"total": bucket(0, count), "results": [bucket(index, index + 1) for index in range(count) if end > start]}

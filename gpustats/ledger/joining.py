@@ -1,0 +1,51 @@
+"""Links the runs that Slurm has changed."""
+
+from django.conf import settings
+
+from gpustats.ledger import bulk, linking
+from gpustats.ledger.book import Book, Changes
+from gpustats.ledger.models import Hold
+from jobs.models import Run
+
+RUNS_AT_ONCE = 2000
+
+
+def catch_up() -> None:
+    """In batches, each its own transaction, so that a large import does not hold capture up."""
+    _notice_new_fractions()
+    changed = Run.objects.filter(change__gt=0).order_by("id")
+    while changed.exists():
+        with bulk.no_garbage_collection(), bulk.writing() as state:
+            runs = list(changed[:RUNS_AT_ONCE])
+            prolonged = _prolong([run for run in runs if run.change == Run.Change.STILL_THERE])
+            linking.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
+            Run.objects.filter(id__in=[run.id for run in runs]).update(change=Run.Change.NONE)
+
+
+def _notice_new_fractions() -> None:
+    if bulk.state().basis.get("fractions", {}) != settings.GRES_FRACTIONS:
+        with bulk.writing() as state:
+            for kind, _ in state.basis.get("fractions", {}).items() ^ settings.GRES_FRACTIONS.items():
+                runs = Run.objects.filter(alloc_tres__icontains=kind) | Run.objects.filter(gres_detail__icontains=kind)
+                runs.update(change=Run.Change.CHANGED)
+            state.basis["fractions"] = settings.GRES_FRACTIONS
+
+
+def _prolong(runs: list[Run]) -> set[int]:
+    """Most runs have only grown longer; adding that spares reading their past. Returns the ids of those dealt with."""
+    by_id = {run.id: run for run in runs if run.end is None and not run.suspended_seconds}
+    book = Book({run.job_id for run in by_id.values()})
+    jobs = {job.last_run_id: job for job in book.by_id.values() if job.last_run_id in by_id and not job.is_complete}
+    holds = list(Hold.objects.filter(job_id__in=[job.id for job in jobs.values()], run_id__in=list(jobs)))
+    for hold in holds:
+        job, more = jobs[hold.run_id or 0], max(by_id[hold.run_id or 0].seen_at - hold.end, 0)
+        hold.end += more
+        job.held_seconds += more * hold.devices
+        if hold.cards is not None:
+            job.allocated_seconds = (job.allocated_seconds or 0) + more * hold.cards
+    for run_id, job in jobs.items():
+        job.end = max(job.end, by_id[run_id or 0].seen_at)
+    columns = [column.attname for column in Hold._meta.concrete_fields]
+    bulk.write(Hold._meta.db_table, columns, ([getattr(hold, name) for name in columns] for hold in holds), key=["id"])
+    book.save(Changes())
+    return {run_id for run_id in jobs if run_id}

@@ -1,0 +1,52 @@
+import argparse
+from datetime import date
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management.base import CommandError, CommandParser
+
+from gpustats import command
+from gpustats.ledger.models import Price
+
+
+def day(text: str) -> date:
+    try:
+        if date(1970, 1, 2) <= (found := date.fromisoformat(text)) <= date(2200, 1, 1):
+            return found
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-01.")
+
+
+class Command(command.Command):
+    help = "Set, list and delete prices per GPU-hour"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        add = actions.add_parser("set", help="set a price from a day on")
+        add.add_argument("amount", help="per GPU-hour, such as 2.50")
+        add.add_argument("--from", dest="since", metavar="DATE", required=True, type=day)
+        add.add_argument("--model", default="", help="whole words of its name, such as A100; default: any")
+        add.add_argument("--partition", default="", help="default: any")
+        actions.add_parser("list", help="list the prices")
+        actions.add_parser("delete", help="delete a price").add_argument("id", type=int, help="from `price list`")
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        if action == "set":
+            key = {
+                "model": options["model"].strip(),
+                "partition": options["partition"].strip(),
+                "since": options["since"],
+            }
+            price = Price.objects.filter(**key).first() or Price(**key)
+            price.per_gpu_hour = options["amount"]
+            try:
+                price.full_clean()
+            except ValidationError as error:
+                raise CommandError(f"The price is not valid: {error.messages[0]}") from None
+            price.save()
+        elif action == "delete" and not Price.objects.filter(id=options["id"]).delete()[0]:
+            raise CommandError(f"No price has the id {options['id']}; `gpustats price list` shows them.")
+        for price in Price.objects.order_by("model", "partition", "since"):
+            self.stdout.write(f"{price.id:<4}{price} {settings.CURRENCY}")
