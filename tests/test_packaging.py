@@ -100,3 +100,41 @@ def test_wheel_carries_the_rules_and_the_capture_script(clean_venv):
     (bundled,) = clean_venv.glob("lib/python*/site-packages/gpustats/bundled/infra")
     assert (bundled / "gpu_utilization.yml").read_text() == (ROOT / "infra/gpu_utilization.yml").read_text()
     assert os.access(bundled / "capture-gpu-metrics.sh", os.X_OK)
+
+
+def export(clean_venv, home, *arguments):
+    command = [clean_venv / "bin/gpustats", "export-files", *arguments]
+    env = {"PATH": os.environ["PATH"], "HOME": str(home)}
+    return subprocess.run(command, capture_output=True, text=True, env=env, cwd=home)
+
+
+def test_wheel_writes_out_the_hooks_and_the_rules(clean_venv, tmp_path):
+    def contents(top):
+        files = [path for name in ("slurm_hooks", "infra") for path in (top / name).rglob("*") if path.is_file()]
+        return {str(path.relative_to(top)): (path.read_bytes(), os.access(path, os.X_OK)) for path in files}
+
+    assert export(clean_venv, tmp_path, "out").returncode == 0
+    assert contents(tmp_path / "out") == contents(ROOT)
+    assert (tmp_path / "out/slurm_hooks/prolog.sh").stat().st_mode & 0o777 == 0o755
+    assert "--log-only" in run(tmp_path / "out/slurm_hooks/install.sh", "--help")
+
+
+def test_export_keeps_a_changed_file_unless_told_to_overwrite(clean_venv, tmp_path):
+    settings, rules = tmp_path / "out/slurm_hooks/hooks.conf", tmp_path / "out/infra/gpu_utilization.yml"
+    assert [export(clean_venv, tmp_path, "out").returncode for _ in range(2)] == [0, 0]
+    settings.write_text("GPUSTATS_GPU_ORDER=minor\n")
+    rules.unlink()
+
+    refused = export(clean_venv, tmp_path, "out")
+    assert refused.returncode == 1
+    assert "out/slurm_hooks/hooks.conf" in refused.stderr and "--overwrite" in refused.stderr
+    assert settings.read_text() == "GPUSTATS_GPU_ORDER=minor\n" and not rules.exists()
+
+    assert export(clean_venv, tmp_path, "out", "--overwrite").returncode == 0
+    assert settings.read_text() == (ROOT / "slurm_hooks/hooks.conf").read_text()
+
+
+def test_export_onto_a_file_fails_in_one_sentence(clean_venv, tmp_path):
+    (tmp_path / "out").touch()
+    refused = export(clean_venv, tmp_path, "out")
+    assert refused.returncode == 1 and "Not a directory" in refused.stderr and refused.stderr.count("\n") == 1
