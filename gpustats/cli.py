@@ -11,6 +11,7 @@ from django.db import Error as DatabaseError
 
 from gpustats.errors import UserError
 from gpustats.redaction import redact
+from jobs.errors import SlurmError
 
 BORROWED = {"migrate": "Create or upgrade the database"}
 
@@ -25,7 +26,7 @@ def main() -> None:
         sys.exit(str(error))
     try:
         _run(*sys.argv[1:])
-    except (UserError, CommandError) as error:
+    except (UserError, SlurmError, CommandError) as error:
         sys.exit(redact(" ".join(str(error).removeprefix("Error: ").split())))
     except DatabaseError as error:
         sys.exit(redact(explain(error)))

@@ -12,13 +12,18 @@ from django.db import close_old_connections
 from django.utils.module_loading import import_string
 
 from gpustats.errors import UserError
+from jobs.errors import SlurmError
 
 logger = logging.getLogger(__name__)
 
 
 def tasks() -> dict[str, float]:
     """Seconds between runs, by the dotted path of each function."""
-    wanted = {"gpustats.ledger.capture.on_schedule": settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL}
+    wanted = {
+        "gpustats.ledger.capture.on_schedule": settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL,
+        # The controller forgets a finished job within minutes.
+        "gpustats.ledger.slurm_sync.on_schedule": settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
+    }
     return {path: interval for path, interval in wanted.items() if interval and settings.HISTORY_ENABLED}
 
 
@@ -27,7 +32,7 @@ def run(path: str) -> None:
     close_old_connections()
     try:
         import_string(path)()
-    except (UserError, DatabaseError) as error:
+    except (UserError, SlurmError, DatabaseError) as error:
         logger.error("The task %s failed: %s", path, error)
     except Exception:
         logger.exception("The task %s failed", path)

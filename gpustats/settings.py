@@ -59,6 +59,19 @@ def _fractions(text: str) -> dict[str, float]:
     raise ValueError(f"{text!r} is not a list such as shard=1/8,a100_half=0.5, with each part above 0 and at most 1")
 
 
+def _host(text: str) -> str:
+    host = f"[{text}]" if text.count(":") > 1 and "[" not in text else text
+    if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", host):
+        raise ValueError("it must be a host name or address alone; SLURM_PROTOCOL and SLURM_SERVER_PORT give the rest")
+    return host
+
+
+def _api_version(text: str) -> str:
+    if not (found := re.fullmatch(r"v?0\.0\.([0-9]{2})", text.lower())) or int(found[1]) < 38:
+        raise ValueError(f"{text!r} is not a version from v0.0.38 on")
+    return f"v0.0.{found[1]}"
+
+
 PROMETHEUS_URL = env.url("PROMETHEUS_URL", "http", "https")
 PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", _secret, "")
 PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", _headers, {})
@@ -72,6 +85,18 @@ if env.text("GPU_METRICS_CAPTURE_LABEL_FILTER"):
     CAPTURE_FILTER_SOURCE = "capture-env"
 CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", _secret, "")
 CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest=86_400)
+
+_slurm_host = env.get("SLURM_SERVER", _host, "")
+_slurm_port = int(env.number("SLURM_SERVER_PORT", 6820, lowest=1, highest=65_535))
+SLURM_URL = _slurm_host and f"{env.choice('SLURM_PROTOCOL', 'http', 'https')}://{_slurm_host}:{_slurm_port}"
+SLURM_SOURCE = "sacct" if env.choice("GPUSTATS_SLURM_SOURCE", "rest", "sacct") == "sacct" else SLURM_URL and "rest"
+SLURM_API_VERSION = env.get("SLURM_API_VERSION", _api_version, "")
+SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", _secret, "")
+SLURM_API_TOKEN = env.get("SLURM_API_TOKEN", _secret, "")
+SLURM_TOKEN_FILE = env.text("GPUSTATS_SLURM_TOKEN_FILE")  # may be gone for a moment as it rotates
+SLURM_CA_FILE = env.get("GPUSTATS_SLURM_CA_FILE", existing_file, "")
+SLURM_CLUSTERS = env.items("GPUSTATS_SLURM_CLUSTERS")
+SLURM_CONF = env.text("SLURM_CONF")
 
 GPU_ROUTES_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_GPU_UTILIZATION", True)
 HISTORY_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN", True)

@@ -34,6 +34,8 @@ class Run(models.Model):
     cpu_seconds = models.FloatField(null=True)
     requested_memory = models.BigIntegerField(null=True)  # bytes, over all nodes
     peak_memory = models.BigIntegerField(null=True)
+    is_accounted = models.BooleanField(default=True)  # from accounting, whose word outranks the controller's
+    utc_offset = models.IntegerField(null=True)  # assumed for `submit`, if it came as a local time
     has_gpus = models.BooleanField(default=False)  # allocated or, while it waits, asked for
     change = models.SmallIntegerField(choices=Change, default=Change.CHANGED)
 

@@ -20,6 +20,7 @@ class Service:
         self.settings = slurm_settings | {
             "GPUSTATS_DATA_DIR": str(folder),
             "GPUSTATS_BANNER": BANNER,
+            "GPUSTATS_GRES_FRACTIONS": "shard=1/4",
             "PROMETHEUS_URL": prometheus.url,
         }
 

@@ -48,6 +48,8 @@ class Migration(migrations.Migration):
                 ('cpu_seconds', models.FloatField(null=True)),
                 ('requested_memory', models.BigIntegerField(null=True)),
                 ('peak_memory', models.BigIntegerField(null=True)),
+                ('is_accounted', models.BooleanField(default=True)),
+                ('utc_offset', models.IntegerField(null=True)),
                 ('has_gpus', models.BooleanField(default=False)),
                 ('change', models.SmallIntegerField(choices=[(0, 'None'), (1, 'Still There'), (2, 'Changed')], default=2)),
             ],

@@ -2,17 +2,20 @@ import sys
 import time
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.progress import track
 
 from gpustats import command, times
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import backfill, reading
+from gpustats.ledger import backfill, reading, slurm_sync
+from gpustats.redaction import redact
+from jobs.errors import SlurmError
 
 
 class Command(command.Command):
-    help = "Read a past range from Prometheus"
+    help = "Read a past range from Prometheus, and from Slurm if a source is set"
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -46,3 +49,11 @@ class Command(command.Command):
             self.stdout.write(
                 f"Raw samples start at {times.iso(first)}; anything earlier has expired or is downsampled."
             )
+        if settings.SLURM_SOURCE:
+            self.fetch_owners(hours[0], hours[-1] + HOUR)
+
+    def fetch_owners(self, start: int, end: int) -> None:
+        try:
+            self.stdout.write(f"Slurm: {slurm_sync.fetch_range(start, end)}.")
+        except SlurmError as error:
+            self.stderr.write(redact(f"The samples are stored, but run this again for their owners: {error}"))

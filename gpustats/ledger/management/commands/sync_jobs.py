@@ -1,0 +1,11 @@
+from typing import Any
+
+from gpustats import command
+from gpustats.ledger import slurm_sync
+
+
+class Command(command.Command):
+    help = "Read what Slurm has recorded since the last sync"
+
+    def handle(self, **_: Any) -> None:
+        self.stdout.write(f"Slurm: {slurm_sync.on_schedule()}.")

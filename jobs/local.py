@@ -1,0 +1,88 @@
+"""Slurm's own commands on this machine: sacct, with squeue and scancel."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import time
+from dataclasses import dataclass
+from datetime import UTC
+
+from jobs import files, sacct_text, slurm_json, source, table
+from jobs.errors import NotOffered, Refused, SlurmError, Unreachable
+from jobs.record import Record, Report
+
+
+@dataclass
+class Local:
+    conf: str = ""
+
+    def ping(self) -> None:
+        self._sacct(source.QUICK, "--jobs=1", "--allocations")
+
+    def queue(self) -> source.Queue:
+        """Adds what accounting lacks: held jobs, and the GPUs at sites that record no GPU TRES."""
+        now, report = int(time.time()), Report()
+        try:
+            reply = json.loads(self._run(source.SLOW, "squeue", "--json", "--all", "--states=all"), strict=False)
+        except Unreachable:
+            raise
+        except (SlurmError, ValueError) as error:
+            raise NotOffered(f"`squeue --json` does not work here ({error}); install Slurm's JSON plugin.") from None
+        if errors := slurm_json.errors(reply):
+            raise Unreachable(f"squeue failed ({errors[0][1]}); see that slurmctld runs.")
+        records = list(slurm_json.records(reply, report, now))
+        source.log(report)
+        names = {record.cluster for record in records}
+        return source.Queue(slurm_json.cluster(reply) or (names.pop() if len(names) == 1 else ""), records)
+
+    def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
+        where = [f"--clusters={cluster}"] if cluster else []
+        return self._sacct(source.SLOW, f"--starttime=uts{start}", f"--endtime=uts{end}", *where)
+
+    def job(self, job_id: str) -> Record | None:
+        return source.latest(self._sacct(source.QUICK, f"--jobs={source.raw_id(job_id)}"), job_id)
+
+    def cancel(self, job_id: str) -> None:
+        self._run(source.QUICK, "scancel", source.cancel_target(self.job(job_id), job_id))
+
+    def _sacct(self, limit: int, *options: str) -> list[Record]:
+        # sacct escapes nothing, so no job's name may be able to hold the delimiter and forge a row.
+        delimiter = "".join(secrets.choice("|#~^@!") for _ in range(24))
+        now, report = int(time.time()), Report()
+        fixed = ["--allusers", "--duplicates", "--parsable2", "--noconvert", f"--format={table.FORMAT}"]
+        text = self._run(limit, "sacct", *fixed, f"--delimiter={delimiter}", *options)
+        records = list(sacct_text.records(text.split("\n"), UTC, report))
+        source.log(report)
+        for record in records:
+            record.seen_at = now if record.end is None else record.seen_at
+        return records
+
+    def _run(self, limit: int, program: str, *arguments: str) -> str:
+        # A user's own defaults would filter or reshape the output.
+        env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SQUEUE_", "SCANCEL_"))
+        }
+        env |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"}
+        env |= {"SLURM_CONF": self.conf} if self.conf else {}
+        try:
+            done = subprocess.run(
+                [program, *arguments], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit
+            )
+        except OSError as error:
+            raise SlurmError(f"Cannot run {program} ({error.strerror}); put Slurm's commands on the PATH.") from None
+        except subprocess.TimeoutExpired:
+            raise Unreachable(
+                f"{program} did not answer in {limit} s; see that Slurm runs, and check SLURM_CONF."
+            ) from None
+        cause = " ".join(files.decode(done.stderr).split())[:300]
+        if not done.returncode and not (program == "scancel" and "error" in cause):
+            return files.decode(done.stdout)
+        if re.search(r"authentica|credential|munge|denied|invalid user", cause, re.I):
+            raise Refused(f"Slurm refused {program} ({cause}); check munge, and the rights of this user.")
+        if re.search(r"connect|unable to contact|timed out", cause, re.I):
+            raise Unreachable(f"{program} cannot reach Slurm ({cause}); see that it runs, and check SLURM_CONF.")
+        if "accounting storage is disabled" in cause:
+            raise NotOffered("Slurm keeps no accounting here; set up slurmdbd to read past jobs.")
+        raise SlurmError(f"{program} failed ({cause or f'status {done.returncode}'}); try it by hand as this user.")

@@ -1,0 +1,100 @@
+"""One run as a source describes it, and the tally of what could not be read."""
+
+from dataclasses import dataclass, field
+
+from jobs import hostlist, values
+
+LOST = "UNKNOWN"  # Slurm stopped speaking of it; its end is the last word that it was there
+WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+ACTIVE = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING"})
+ENDING = frozenset({"COMPLETING", "STAGE_OUT"})
+SHOWN = 20
+
+
+@dataclass(slots=True)
+class Record:
+    """The fields of `Run`. Empty text, None and no suspension also stand for what the source does not say."""
+
+    cluster: str = ""
+    job_id: str = ""
+    submit: int = 0
+    display_id: str = ""
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    qos: str = ""
+    state: str = ""
+    exit_code: str = ""
+    nodes: str = ""
+    alloc_tres: str = ""
+    req_tres: str = ""
+    gres_detail: str = ""
+    start: int | None = None
+    end: int | None = None
+    seen_at: int = 0
+    suspended_seconds: int = 0
+    cpus: int | None = None
+    cpu_seconds: float | None = None
+    requested_memory: int | None = None
+    peak_memory: int | None = None
+    is_accounted: bool = True
+    utc_offset: int | None = None
+
+    def settle(self, elapsed: int | None) -> "Record":
+        """Evens out the sources' habits, or raises ValueError. `seen_at` stays 0 if the record does not show it."""
+        unplaced = self.nodes.lower() in ("none assigned", "none", "(null)")
+        self.nodes = "" if unplaced else self.nodes
+        hostlist.expand(self.nodes)
+        self.submit = self.submit or self.start or self.end or 0
+        if not self.submit:
+            raise ValueError("it has no submit, start or end time")
+        held_nothing = not self.nodes and not self.alloc_tres and (unplaced or self.start == self.end)
+        if self.state in WAITING or held_nothing:
+            self.start, self.nodes, self.alloc_tres, self.gres_detail = None, "", "", ""
+        elif self.start is None and (self.state in ACTIVE or (elapsed and self.alloc_tres)):
+            raise ValueError("it ran, but has no start time")
+        until = (self.start or 0) + (elapsed or 0) + self.suspended_seconds
+        if self.state in WAITING or self.state in ACTIVE or (not self.state and self.end is None):
+            self.end, self.exit_code = None, ""
+            self.seen_at = self.seen_at or (until if self.start and elapsed is not None else 0)
+        else:
+            self._finish(until if elapsed is not None else None)
+        self.display_id = self.display_id or self.job_id
+        counts = values.tres(self.alloc_tres or self.req_tres)
+        self.cpus = min(counts.get("cpu") or self.cpus or 0, 2**31 - 1) or None
+        self.requested_memory = counts.get("mem") or values.tres(self.req_tres).get("mem") or self.requested_memory
+        return self
+
+    def _finish(self, until: int | None) -> None:
+        end = self.end or (until if self.start else self.submit)
+        if end is None:
+            raise ValueError(f"it is {self.state}, but has no end time")
+        if self.start and end < self.start:
+            raise ValueError("it ends before it starts")
+        self.end = self.seen_at = end
+        self.suspended_seconds = min(self.suspended_seconds, end - (self.start or end))
+
+    @property
+    def latest(self) -> int:
+        return max(self.submit, self.start or 0, self.seen_at)
+
+
+@dataclass
+class Report:
+    """Counts every bad row, and keeps the first few."""
+
+    bad: int = 0
+    steps: int = 0
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    failure: str = ""  # why the file needs making again, although some of it could be read
+
+    def reject(self, where: str, why: object) -> None:
+        self.bad += 1
+        if len(self.faults) < SHOWN:
+            self.faults.append(f"{where}: {why}")
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < SHOWN and text not in self.notes:
+            self.notes.append(text)

@@ -1,0 +1,168 @@
+"""slurmrestd, v0.0.38 to v0.0.44."""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from jobs import files, slurm_json, source
+from jobs.errors import NotOffered, Refused, SlurmError, Unreachable
+from jobs.record import Record, Report
+
+VERSIONS = [f"v0.0.{number}" for number in range(44, 37, -1)]
+DENIED = re.compile(r"authentica|credential|token|permission denied|access denied|invalid user", re.I)
+DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes", re.I)
+TOKEN_MEND = "check SLURM_API_ACCOUNT, and renew SLURM_API_TOKEN or GPUSTATS_SLURM_TOKEN_FILE with `scontrol token`"
+
+
+@dataclass
+class Rest:
+    url: str
+    version: str = ""  # the newest on offer, if empty
+    user: str = ""
+    token: str = ""
+    token_file: str = ""
+    ca_file: str = ""
+    takes_epochs: bool = True
+
+    def ping(self) -> None:
+        pings = self._ask("slurm", "ping").get("pings") or []
+        if not any(one.get("responding") or "UP" in (one.get("ping"), one.get("pinged")) for one in pings):
+            # A controller that turns the token down is reported as down too. slurmdbd says which it is.
+            try:
+                self._ask("slurmdb", "job/1")
+            except Refused:
+                raise
+            except SlurmError:
+                pass
+            raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_MEND}.")
+
+    def queue(self) -> source.Queue:
+        now = int(time.time())
+        try:
+            reply = self._ask("slurm", "jobs", limit=source.SLOW)
+        except (Unreachable, Refused, NotOffered):
+            raise
+        except SlurmError:
+            self.ping()  # old versions give no cause
+            raise
+        records = self._records(reply, now)
+        names = {record.cluster for record in records}
+        return source.Queue(slurm_json.cluster(reply) or (names.pop() if len(names) == 1 else ""), records)
+
+    def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
+        def ask(first: str, last: str) -> list[Record]:
+            now, query = int(time.time()), {"start_time": first, "end_time": last}
+            query |= {"cluster": cluster} if cluster else {}
+            return self._records(self._ask("slurmdb", "jobs", query, limit=source.SLOW), now)
+
+        if self._version() >= "v0.0.40":
+            return ask(str(start), str(end))
+        # Older versions take only what sacct takes, where "uts" marks epoch seconds.
+        if self.takes_epochs:
+            try:
+                return ask(f"uts{start}", f"uts{end}")
+            except (Unreachable, Refused, NotOffered):
+                raise
+            except SlurmError:
+                pass
+        # An ISO time is read in the server's own zone, which may be any.
+        records = ask(_iso(start - 12 * 3600), _iso(end + 14 * 3600))
+        self.takes_epochs = False
+        return records
+
+    def job(self, job_id: str) -> Record | None:
+        reply = self._ask("slurm", f"job/{source.raw_id(job_id)}")
+        return source.latest(self._records(reply, int(time.time())), job_id)
+
+    def cancel(self, job_id: str) -> None:
+        self._ask("slurm", f"job/{source.cancel_target(self.job(job_id), job_id)}", method="DELETE")
+
+    def _records(self, reply: dict[str, Any], now: int) -> list[Record]:
+        if not isinstance(reply.get("jobs"), list) and not slurm_json.errors(reply):
+            raise SlurmError(f"{self.url} answered with no list of jobs; check SLURM_SERVER and SLURM_SERVER_PORT.")
+        report = Report()
+        records = list(slurm_json.records(reply, report, now))
+        source.log(report)
+        return records
+
+    def _version(self) -> str:
+        for version in () if self.version else VERSIONS:
+            if self._send("GET", f"slurm/{version}/ping", {}, source.QUICK)[0] != 404:
+                self.version = version
+                break
+        if not self.version:
+            raise NotOffered(f"{self.url} offers none of slurmrestd v0.0.38 to v0.0.44; check SLURM_SERVER_PORT.")
+        return self.version
+
+    def _ask(
+        self,
+        service: str,
+        route: str,
+        query: dict[str, str] | None = None,
+        method: str = "GET",
+        limit: int = source.QUICK,
+    ) -> dict[str, Any]:
+        path = f"{service}/{self._version()}/{route}"
+        status, text = self._send(method, path, query or {}, limit)
+        try:
+            reply = json.loads(text, strict=False)
+        except (ValueError, RecursionError):
+            reply = None
+        errors = slurm_json.errors(reply)
+        is_empty = method == "GET" and errors and all(number in slurm_json.NOTHING_FOUND for number, _ in errors)
+        if isinstance(reply, dict) and (is_empty or (status == 200 and not errors)):
+            return reply
+        cause = " ".join(("; ".join(words for _, words in errors) or f"HTTP {status} {text}").split())[:300]
+        if status in (401, 403, 511) or DENIED.search(cause):
+            raise Refused(f"Slurm refused the request ({cause}); {TOKEN_MEND}.")
+        if status == 404 and not errors:
+            raise NotOffered(
+                f"{self.url} has no /{path}; set SLURM_API_VERSION to one that `slurmrestd -s list` names."
+            )
+        daemon = "slurmdbd" if service == "slurmdb" else "slurmctld"
+        if status in (502, 503, 504) or DOWN.search(cause):
+            raise Unreachable(f"slurmrestd cannot reach {daemon} ({cause}); see that it runs.")
+        raise SlurmError(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
+
+    def _send(self, method: str, path: str, query: dict[str, str], limit: int) -> tuple[int, str]:
+        headers = {"Accept": "application/json", "X-SLURM-USER-NAME": self.user, "X-SLURM-USER-TOKEN": self._token()}
+        deadline, body = time.monotonic() + limit, bytearray()
+        try:
+            with requests.Session() as session:
+                session.trust_env = False
+                reply = session.request(
+                    method, f"{self.url}/{path}", params=query, headers={k: v for k, v in headers.items() if v},
+                    timeout=(5, limit), verify=self.ca_file or True, allow_redirects=False, stream=True,
+                )  # fmt: skip
+                for chunk in reply.iter_content(1 << 16):
+                    body += chunk
+                    if time.monotonic() > deadline:
+                        raise requests.Timeout
+        except requests.exceptions.SSLError:
+            raise Unreachable(f"TLS to {self.url} failed; check SLURM_PROTOCOL and GPUSTATS_SLURM_CA_FILE.") from None
+        except requests.RequestException as error:
+            cause = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
+            raise Unreachable(f"slurmrestd at {self.url} {cause}; check it, SLURM_SERVER and its port.") from None
+        return reply.status_code, files.decode(bytes(body))
+
+    def _token(self) -> str:
+        try:
+            text = files.decode(Path(self.token_file).read_bytes()) if self.token_file else self.token
+        except OSError as error:
+            raise Refused(
+                f"Cannot read {self.token_file} ({error.strerror}); check GPUSTATS_SLURM_TOKEN_FILE."
+            ) from None
+        token = text.strip().removeprefix("export ").removeprefix("SLURM_JWT=").strip("\"'")
+        if self.token_file and not re.fullmatch(r"[!-~]+", token):
+            raise Refused(f"{self.token_file} does not hold one token; write it with `scontrol token`.")
+        return token
+
+
+def _iso(moment: int) -> str:
+    return datetime.fromtimestamp(max(moment, 86_400), UTC).strftime("%Y-%m-%dT%H:%M:%S")
