@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-TRES = re.compile(r"(?:^|,)\s*gres/(gpu|shard|mps)(?::([^=,]+))?=([0-9]+)(K?)(?=\s*(?:,|$))", re.I)
+TRES = re.compile(r"(?:^|,)\s*gres/(gpu|shard|mps)(?::([^=,]+))?=([0-9]{1,9}(?:\.[0-9]+)?)(K?)(?=\s*(?:,|$))", re.I)
 DETAIL = re.compile(r"(?:^|,)(gpu|shard|mps)(?::([^,()]+?))?(?::([0-9]+)|(?=\(IDX:))(?:\(IDX:([-0-9,]+)\))?", re.I)
 
 
@@ -14,7 +14,7 @@ def gpus(tres: str, detail: str) -> dict[str, int]:
     """
     counts: dict[str, Counter[str]] = {"gpu": Counter(), "shard": Counter(), "mps": Counter()}
     for name, kind, count, thousands in TRES.findall(tres):
-        counts[name.lower()][kind] += int(count) * (1024 if thousands else 1)
+        counts[name.lower()][kind] += round(float(count) * (1024 if thousands else 1))
     for name, own in counts.items():
         typed = own.total() - own[""]
         if own[""] and typed > own[""]:  # the untyped count is the total
@@ -24,7 +24,7 @@ def gpus(tres: str, detail: str) -> dict[str, int]:
         if found := {_key(name, kind): count for kind, count in own.items() if count}:
             return found
     detailed: Counter[str] = Counter()
-    for name, kind, count, indices in DETAIL.findall(detail):
+    for name, kind, count, indices in DETAIL.findall(re.sub(r"\(CNT:([0-9]+)\)", r":\1", detail)):
         kind, count = ("", kind) if kind.isdigit() and not count else (kind, count)
         ranges = [part.split("-") for part in indices.split(",") if part.strip("-")]
         detailed[_key(name.lower(), kind)] += int(count) if count else sum(int(r[-1]) - int(r[0]) + 1 for r in ranges)

@@ -40,7 +40,7 @@ def _is_requeue(one: Record, other: Record) -> bool:
 
 
 def _differ(one: str, other: str) -> bool:
-    return bool(one and other and one != other)
+    return bool(one and other and one.lower() != other.lower())
 
 
 def _is_shifted(old: Record, new: Record) -> bool:

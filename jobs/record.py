@@ -73,6 +73,8 @@ class Record:
         if self.start and end < self.start:
             raise ValueError("it ends before it starts")
         self.end = self.seen_at = end
+        if (self.state, self.exit_code) == ("FAILED", "0:0"):  # v0.0.38's accounting says so of every job
+            self.exit_code = ""
         self.suspended_seconds = min(self.suspended_seconds, end - (self.start or end))
 
     @property

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +21,10 @@ DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes", re.I)
 TOKEN_MEND = "check SLURM_API_ACCOUNT, and renew SLURM_API_TOKEN or GPUSTATS_SLURM_TOKEN_FILE with `scontrol token`"
 
 
+class Unexplained(SlurmError):
+    """A failure whose cause slurmrestd does not give."""
+
+
 @dataclass
 class Rest:
     url: str
@@ -31,24 +36,20 @@ class Rest:
     takes_epochs: bool = True
 
     def ping(self) -> None:
-        pings = self._ask("slurm", "ping").get("pings") or []
-        if not any(one.get("responding") or "UP" in (one.get("ping"), one.get("pinged")) for one in pings):
-            # A controller that turns the token down is reported as down too. slurmdbd says which it is.
-            try:
-                self._ask("slurmdb", "job/1")
-            except Refused:
-                raise
-            except SlurmError:
-                pass
-            raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_MEND}.")
+        with suppress(Unexplained):
+            pings = self._ask("slurm", "ping").get("pings") or []
+            if any(one.get("responding") or "UP" in (one.get("ping"), one.get("pinged")) for one in pings):
+                return
+        # A controller that turns the token down looks like one that is down. slurmdbd says which it is.
+        with suppress(Unexplained, Unreachable, NotOffered):
+            self._ask("slurmdb", "job/1")
+        raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_MEND}.")
 
     def queue(self) -> source.Queue:
         now = int(time.time())
         try:
             reply = self._ask("slurm", "jobs", limit=source.SLOW)
-        except (Unreachable, Refused, NotOffered):
-            raise
-        except SlurmError:
+        except Unexplained:
             self.ping()  # old versions give no cause
             raise
         records = self._records(reply, now)
@@ -65,12 +66,8 @@ class Rest:
             return ask(str(start), str(end))
         # Older versions take only what sacct takes, where "uts" marks epoch seconds.
         if self.takes_epochs:
-            try:
+            with suppress(Unexplained):
                 return ask(f"uts{start}", f"uts{end}")
-            except (Unreachable, Refused, NotOffered):
-                raise
-            except SlurmError:
-                pass
         # An ISO time is read in the server's own zone, which may be any.
         records = ask(_iso(start - 12 * 3600), _iso(end + 14 * 3600))
         self.takes_epochs = False
@@ -128,7 +125,7 @@ class Rest:
         daemon = "slurmdbd" if service == "slurmdb" else "slurmctld"
         if status in (502, 503, 504) or DOWN.search(cause):
             raise Unreachable(f"slurmrestd cannot reach {daemon} ({cause}); see that it runs.")
-        raise SlurmError(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
+        raise Unexplained(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
 
     def _send(self, method: str, path: str, query: dict[str, str], limit: int) -> tuple[int, str]:
         headers = {"Accept": "application/json", "X-SLURM-USER-NAME": self.user, "X-SLURM-USER-TOKEN": self._token()}

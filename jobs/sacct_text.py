@@ -57,7 +57,7 @@ def _ids(row: Row, report: Report) -> tuple[str, str, bool]:
     raw, display = JOB_ID.fullmatch(row.get("jobidraw") or shown), JOB_ID.fullmatch(shown)
     if not raw or not display:
         raise ValueError(f"{(shown if raw else row.get('jobidraw') or shown)[:40]!r} is not a job id")
-    is_step = bool(raw[3] or display[3])
+    is_step = bool(display[3])  # a spreadsheet may write the raw id 7 as 7.0
     # The tasks of an array that still wait go by the array's own id, and so does a heterogeneous job's first part.
     if raw[2] and not raw[2].startswith("_[") and raw[2] != "+0" and not is_step:
         report.failure = f"Array tasks and heterogeneous jobs need the JobIDRaw column; use {table.COMMAND}."

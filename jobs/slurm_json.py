@@ -133,7 +133,7 @@ def _exit_code(value: Any) -> str:
 def _tres(items: list[Any]) -> str:
     """As sacct writes it."""
     counts = {"/".join(filter(None, [_text(one, "type"), _text(one, "name")])): _number(one, "count") for one in items}
-    return ",".join(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in sorted(counts.items()) if count)
+    return ",".join(sorted(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in counts.items() if count))
 
 
 def _cpu_seconds(item: Any) -> float:

@@ -113,7 +113,8 @@ class Sync:
         try:
             for reached in self._steps(cluster, min(cursor, now) - OVERLAP, now):
                 self._move(names(), reached)
-            self._look_again(cluster, names(), now)
+            if not self.is_controller_down:
+                self._look_again(cluster, names(), now)
         except NotOffered:
             if self.queue is None or cluster not in ("", self.queue.cluster or cluster):
                 raise

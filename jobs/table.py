@@ -81,7 +81,7 @@ class Header:
             return cells + [""] * (self.width - len(cells))
         if len(cells) <= self.width:
             return cells if len(cells) == self.width and self._is_sound(cells) else None
-        if self.names[-1] not in FREE_TEXT and not any(cells[self.width :]) and self._is_sound(cells):
+        if self.names[-1] not in FREE_TEXT and not any(cells[self.needed :]) and self._is_sound(cells):
             return cells[: self.width]
         return self._rejoin(cells) if len(cells) - self.width <= LONGEST_ROW else None
 
@@ -124,7 +124,7 @@ def rows(
     check(header, report)
     while (text := source.take()) is not None:
         number = source.number
-        if not text.strip(f' \t"-=:\x1a{header.delimiter}'):
+        if not text.strip(f' \t"-=:`\x1a{header.delimiter}'):
             continue
         if "jobid" in text.lower() and (other := Header.of(text)) and not re.search(r"\d{4}", text):
             header = other  # files joined end to end
@@ -177,6 +177,8 @@ def _whole_row(text: str, header: Header, source: _Lines, report: Report) -> lis
                 or not source.next.strip()
                 or (header.delimiter in source.next and not is_cut)
             ):
+                break
+            if Header.of(source.next) or source.next.startswith("```"):
                 break
             report.note(f"Took line {source.number + 1} as the rest of the last field of line {first}.")
         else:
