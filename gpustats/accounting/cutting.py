@@ -34,7 +34,8 @@ def cut(whole: Measurement, moment: float, tracks: list[Track]) -> Measurement:
         setattr(rest, name, total - getattr(whole, name))
     for one, other, spans, minutes in ((whole, rest, before, minutes_before), (rest, whole, after, minutes_after)):
         _keep_within_time(one, other)
-        _narrow_extremes(one, own, minutes > 0)
+        alone = (minutes > 0) & (minutes == seen)  # the minute of the cut mixes both halves
+        _narrow_extremes(one, own, alone if alone.any() else minutes > 0)
         one.spans = spans
         one.first, one.last = one.hour + min(s[0] for s in spans) / 1000, one.hour + max(s[1] for s in spans) / 1000
     return rest

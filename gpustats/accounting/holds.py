@@ -39,7 +39,7 @@ def of_runs(job: Match) -> Iterator[Hold]:
             continue
         end = run.until
         if run.end is None and following:  # requeued, and the end of this run never reached us
-            end = max(end, following.submit)
+            end = max(run.start, following.submit)
         measured = [one for one in job.measurements if one.run_id == run.id]
         yield from _of_run(run, run.start, end, measured)
 

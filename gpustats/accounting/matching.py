@@ -1,6 +1,7 @@
 """Decides which measurements, Slurm runs and snapshots of one raw id are the same job."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from gpustats.accounting.devices import is_address
@@ -9,7 +10,9 @@ from gpustats.accounting.measurements import HOUR, Measurement
 ID_REUSED_AFTER = 14 * 24 * HOUR
 GRACE = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
 SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
-REQUEUED = frozenset({"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "PREEMPTED", "NODE_FAIL", "RESIZING"})
+STALE_SILENCE = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
+MAYBE_REQUEUED = frozenset({"PREEMPTED", "NODE_FAIL"})  # also the likeliest ways to miss an epilog
+REQUEUED = MAYBE_REQUEUED | {"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING"}
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,18 @@ class Match:
 
 @dataclass(frozen=True)
 class Clusters:
-    """The names known on each side. One that both sides use never stands for another."""
+    """The names known on each side, which tell clusters apart where they use the same node names."""
 
-    labels: frozenset[str]
+    nodes: frozenset[tuple[str, str]]  # cluster label, name in lower case
     slurm: frozenset[str]
 
 
 def match(
-    measurements: list[Measurement], runs: list[SlurmRun], snapshots: list[Snapshot], clusters: Clusters
+    measurements: list[Measurement],
+    runs: list[SlurmRun],
+    snapshots: list[Snapshot],
+    clusters: Clusters,
+    hours_read: Container[int],
 ) -> list[Match]:
     """Groups what is known of one raw id into jobs, and sets each measurement's run and staleness."""
     for one in measurements:
@@ -106,7 +113,7 @@ def match(
         ownerless += [Match(label, measurements=left)] if left else []
     jobs = owned + ownerless
     for snapshot in snapshots:
-        _place(snapshot, jobs)
+        _place(snapshot, jobs, hours_read)
     return jobs
 
 
@@ -175,11 +182,27 @@ def _is_same_job(job: Match, label: str, chain: list[Measurement], clusters: Clu
         return False
     if label and label == name:
         return True
-    if label and name and (label in clusters.slurm or name in clusters.labels):
-        return False
     nodes = {node.lower() for run in job.runs for node in run.nodes}
-    seen = {one.node.lower() for one in chain if not is_address(one.node) and one.node != "localhost"}
+    if label and name and (label in clusters.slurm or any((name, node) in clusters.nodes for node in nodes)):
+        return False
+    seen = {one.node.lower() for one in chain if _is_name(one.node)}
     return not nodes or not seen or not nodes.isdisjoint(seen)
+
+
+def _is_name(node: str) -> bool:
+    return not is_address(node) and node != "localhost"
+
+
+def _strangers(chain: list[Measurement], runs: list[SlurmRun], known_nodes: set[str]) -> set[str]:
+    """Nodes that had the id while every node of a run had it too, so that they are no other name for one of those."""
+    unknown = [one for one in chain if one.node.lower() not in known_nodes and _is_name(one.node)]
+    seen = {(one.node.lower(), one.hour) for one in chain} if unknown else set()
+    return {
+        one.node
+        for one in unknown
+        for run in runs
+        if run.nodes and _distance(run, one) < -GRACE and all((node.lower(), one.hour) in seen for node in run.nodes)
+    }
 
 
 def _distance(run: SlurmRun, one: Measurement) -> float:
@@ -193,8 +216,9 @@ def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[
     runs = [(job, run, {node.lower() for node in run.nodes}) for job in jobs for run in job.started]
     runs.sort(key=lambda entry: entry[1].start or 0, reverse=True)
     known_nodes = set().union(*(nodes for _, _, nodes in runs))
-    left = []
-    for one in chain:
+    strangers = _strangers(chain, [run for _, run, _ in runs if not label or run.cluster != label], known_nodes)
+    left, reach = [one for one in chain if one.node in strangers], 0.0
+    for one in (one for one in chain if one.node not in strangers):
         node = one.node.lower()
         here = [(job, run) for job, run, nodes in runs if node in nodes or node not in known_nodes]
         begun = [(job, run) for job, run in here if (run.start or 0) - GRACE <= one.last]
@@ -205,32 +229,42 @@ def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[
             job, one.run_id = near[0][0], near[0][1].id
         elif not begun:
             job = here[-1][0]  # an earlier run, which sacct hides without -D
-        elif begun[0][1] is begun[0][0].started[-1] and begun[0][1].state in REQUEUED:
+        elif _may_go_on(*begun[0], is_own_node=node in known_nodes):
             job = begun[0][0]  # a later run that is not on record yet
-        elif node in known_nodes or not known_nodes.intersection(other.node.lower() for other in chain):
+        elif one.first - max(reach, begun[0][1].until) <= STALE_SILENCE and (
+            node in known_nodes or not known_nodes.intersection(other.node.lower() for other in chain)
+        ):
             job, one.is_stale = begun[0][0], True
         else:
             left.append(one)
             continue
         job.label = label or job.label
         job.measurements.append(one)
+        reach = max(reach, one.last)
     return left
 
 
-def _place(snapshot: Snapshot, jobs: list[Match]) -> None:
+def _may_go_on(job: Match, run: SlurmRun, is_own_node: bool) -> bool:
+    return run is job.started[-1] and run.state in REQUEUED and not (is_own_node and run.state in MAYBE_REQUEUED)
+
+
+def _place(snapshot: Snapshot, jobs: list[Match], hours_read: Container[int]) -> None:
     """A snapshot stands for its job until measurements reach over all of it."""
     for job in sorted(jobs, key=lambda job: abs(job.extent[0] - snapshot.first_seen)):
         start, end = job.extent
         slack = SNAPSHOT_SLACK if job.runs else ID_REUSED_AFTER
         if job.snapshot is None and start - slack <= snapshot.last_seen and snapshot.first_seen <= end + slack:
-            if not _measures_whole(job, snapshot):
+            if not _measures_whole(job, snapshot, hours_read):
                 job.snapshot = snapshot
             return
     jobs.append(Match(snapshot=snapshot))
 
 
-def _measures_whole(job: Match, snapshot: Snapshot) -> bool:
+def _measures_whole(job: Match, snapshot: Snapshot, hours_read: Container[int]) -> bool:
     measured = sorted((one.first, one.last) for one in job.measurements if one.device_seconds)
     if not measured or measured[0][0] > snapshot.first_seen + 2 * GRACE:
         return False
-    return max(last for _, last in measured) >= snapshot.last_seen - SNAPSHOT_SLACK
+    if max(last for _, last in measured) < snapshot.last_seen - SNAPSHOT_SLACK:
+        return False
+    hours = range(int(snapshot.first_seen + GRACE) // HOUR * HOUR, int(snapshot.last_seen - GRACE), HOUR)
+    return all(hour in hours_read for hour in hours)

@@ -53,14 +53,13 @@ def to_readings(samples: Samples, origin: int) -> Readings:
     job_index = {job_id: index for index, job_id in enumerate(job_ids)}
     job_of = np.array([job_index[source.job_id] for source in samples.sources])
 
-    own, sights = _sightings(samples, device_of * len(job_ids) + job_of)
+    own, sights = _sightings(samples, device_of, job_of)
     interval_of = intervals(own.source.astype(np.int64) << SHIFT | own.time - origin, device_of)
     lone = interval_of == 0
     interval_of[lone] = DEFAULT_INTERVAL
     seen = own.where(sights[own.source])
 
-    # NaN is also how VictoriaMetrics returns a staleness marker: it ends a reading, and names no job.
-    job = np.where(np.isnan(seen.value), -1, job_of[seen.source])
+    job = np.where(_markers(seen, interval_of, origin), -1, job_of[seen.source])
     keys = device_of[seen.source] << SHIFT | seen.time - origin
     order = np.argsort(keys, kind="stable")
     keys, job = keys[order], job[order]
@@ -107,17 +106,30 @@ def to_readings(samples: Samples, origin: int) -> Readings:
     )
 
 
-def _sightings(samples: Samples, pairing: Ints) -> tuple[Column, Mask]:
+def _sightings(samples: Samples, device_of: Ints, job_of: Ints) -> tuple[Column, Mask]:
     """The samples that show each source's rhythm, and the sources that say which job is on a device.
 
     Utilization series do both. Other metrics stand in where there are none, so that the job is known, if unmeasured.
     """
     use = Column.join([samples.column(metric) for metric in USE])
-    has_use = np.bincount(use.source, minlength=len(pairing)) > 0
+    has_use = np.bincount(use.source, minlength=len(device_of)) > 0
     if has_use.all():
         return use, has_use
     others = [column.where(~has_use[column.source]) for column in samples.columns.values()]
-    return Column.join([use, *others]), has_use | ~np.isin(pairing, pairing[has_use])
+    pairing = device_of << SHIFT | job_of
+    # Another exporter's power or memory series, which know no jobs, must not cut the readings of a job short.
+    covered = np.where(job_of > 0, np.isin(pairing, pairing[has_use]), np.isin(device_of, device_of[has_use]))
+    return Column.join([use, *others]), has_use | ~covered
+
+
+def _markers(seen: Column, interval_of: Ints, origin: int) -> Mask:
+    """VictoriaMetrics returns a staleness marker as NaN: it ends a reading, and names no job. Markers never repeat."""
+    marks: Mask = np.isnan(seen.value)
+    source = seen.source[marks]
+    keys = source.astype(np.int64) << SHIFT | seen.time[marks] - origin
+    ordered = np.append(np.sort(keys), np.iinfo(np.int64).max)
+    marks[np.flatnonzero(marks)] = ordered[np.searchsorted(ordered, keys, "right")] - keys > 1.5 * interval_of[source]
+    return marks
 
 
 def _occupants(job: Ints, moments: Ints, job_ids: list[str]) -> tuple[Ints, list[tuple[str, ...]]]:

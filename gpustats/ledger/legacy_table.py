@@ -1,5 +1,6 @@
 """job_gpu_metrics: the original's table, which other programs read. We never alter or drop it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -31,6 +32,12 @@ def create_if_missing() -> None:
         cursor.execute(f"CREATE TABLE {TABLE} ({', '.join(columns)})")
         for name in ("is_complete", "last_seen"):
             cursor.execute(f"CREATE INDEX idx_{TABLE}_{name} ON {TABLE} ({name})")
+    # If someone dropped it, the ledger still has what it held.
+    for batch in bulk.batches(set(Job.objects.values_list("raw_id", flat=True))):
+        jobs = defaultdict(list)
+        for job in Job.objects.filter(raw_id__in=batch, gpu_seconds__gt=0):
+            jobs[job.raw_id].append(job)
+        update(dict.fromkeys(jobs, ()), jobs)
 
 
 def figures(jobs: list[Job]) -> Figures | None:

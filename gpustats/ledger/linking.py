@@ -6,6 +6,7 @@ Samples and Slurm's records arrive in any order, so this starts from the facts o
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import astuple, fields
+from functools import cached_property
 
 from gpustats.accounting import cutting, holds, matching
 from gpustats.accounting.matching import Match
@@ -69,8 +70,12 @@ class Facts:
         self.stored_links: dict[int, object] = {}  # of the measurements that need no writing unless it changes
         for one in self.fresh:
             self.measurements[one.raw_id].append(one)
-        labels = models.Node.objects.values_list("cluster", flat=True).distinct()
-        self.clusters = matching.Clusters(frozenset(labels), frozenset(Cluster.objects.values_list("name", flat=True)))
+        nodes = {(label, name.lower()) for label, name in models.Node.objects.values_list("cluster", "name")}
+        self.clusters = matching.Clusters(frozenset(nodes), frozenset(Cluster.objects.values_list("name", flat=True)))
+
+    @cached_property
+    def hours_read(self) -> set[int]:
+        return set(models.Hour.objects.values_list("start", flat=True))
 
     def load(self, raw_ids: set[str]) -> None:
         replaced = {one.id for one in self.fresh}
@@ -92,8 +97,9 @@ class Facts:
         """The GPU jobs of a raw id, and the other ids whose shares this changes."""
         own, affected = self.measurements[raw_id], set[str]()
         was_stale = {id(one): one.is_stale for one in own if one.sharers}
+        hours_read = self.hours_read if own and self.snapshots[raw_id] else set()
         while True:
-            jobs = matching.match(own, self.runs[raw_id], self.snapshots[raw_id], self.clusters)
+            jobs = matching.match(own, self.runs[raw_id], self.snapshots[raw_id], self.clusters, hours_read)
             cuts = [cut for job in jobs for cut in matching.cuts(job, jobs)]
             if not cuts:
                 break

@@ -2,14 +2,14 @@
 
 from django.conf import settings
 
-from gpustats.accounting.devices import mig_fraction
+from gpustats.accounting.devices import mig_fraction, short_name
 from gpustats.accounting.matching import Grant, SlurmRun
 from jobs import gres, hostlist
 from jobs.models import Run
 
 
 def to_slurm_run(run: Run) -> SlurmRun:
-    nodes = hostlist.expand(run.nodes)
+    nodes = [short_name(node) for node in hostlist.expand(run.nodes)]
     held = gres.gpus(run.alloc_tres, run.gres_detail) if run.start is not None else gres.gpus(run.req_tres, "")
     grants = [_grant(kind, count, len(nodes)) for kind, count in held.items()]
     return SlurmRun(

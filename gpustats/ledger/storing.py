@@ -60,7 +60,8 @@ def replace(state: models.State, window: Window, changes: Changes, source: str =
         return
     stored = rows.load(hour=window.hour)
     kept = set() if overwrite else _better_as_stored(stored, window)
-    gave_data = bool(window.nodes) and kept.isdisjoint(window.nodes)
+    # The last reading of the hour before reaches into this one, which does not make it an hour with data.
+    gave_data = any(one.readings for one in window.measurements) and kept.isdisjoint(window.nodes)
     for node in kept:
         window.nodes.pop(node, None)
     outdated = [one for one in stored if (one.cluster, one.node) not in kept]
@@ -80,9 +81,11 @@ def replace(state: models.State, window: Window, changes: Changes, source: str =
         record.sources.append(source)
     _store_by_node(state, window, record, [one for one in stored if (one.cluster, one.node) in kept])
 
-    # Whether a gap in a job counts as held depends on what else was seen on the device meanwhile.
+    # Whether a gap in a job counts as held depends on what else was seen on the device meanwhile,
+    # and whether a snapshot gives way on which hours have been read.
     spanning = Q(closed_at__gt=window.start) | Q(closed_at=None)
-    gapped = models.Job.objects.filter(spanning, has_gaps=True, start__lt=window.end).values_list("raw_id", flat=True)
+    unsure = Q(has_gaps=True) | Q(is_snapshot=True)
+    gapped = models.Job.objects.filter(spanning, unsure, start__lt=window.end).values_list("raw_id", flat=True)
     linking.relink(state, {*gapped, *(one.raw_id for one in outdated)}, changes, window.measurements)
     _forget_nodes({(one.cluster, one.node) for one in outdated} - window.nodes.keys())
     close_quiet_jobs(state, changes)

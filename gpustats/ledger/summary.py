@@ -30,7 +30,8 @@ def summarize(raw_id: str, match: matching.Match, holds: list[Hold], last_run: R
     if last_run:
         _add_slurm(job, match, last_run)
         if given := {node for run in match.runs for node in run.nodes}:
-            nodes = given | {node for node in nodes if not is_address(node) and node != "localhost"}
+            named = {"localhost", *(node.lower() for node in given)}
+            nodes = given | {node for node in nodes if not is_address(node) and node.lower() not in named}
     job.nodes = ",".join(["", *sorted(nodes), ""]) if nodes else ""
     job.held_seconds += sum(hold.devices * (hold.end - hold.start) for hold in holds if hold.estimate is None)
     if allocations := [hold.cards * (hold.end - hold.start) for hold in holds if hold.cards is not None]:

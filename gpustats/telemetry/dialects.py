@@ -1,6 +1,7 @@
 """What each exporter calls its metrics and labels."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gpustats.accounting.devices import Device, is_address, short_name
@@ -46,13 +47,17 @@ def describe(labels: Labels, metric_name: str) -> Source:
         # Prometheus renames an exporter's label when the scrape configuration sets the same one.
         return (labels.get("exported_" + name) or labels.get(name) or "").replace("\0", "").strip()
 
-    node = _node(label("Hostname") or label("hostname"), label("instance"))
+    hostname = label("Hostname")
+    if not hostname or short_name(hostname).lower() in LOOPBACK:
+        hostname = label("hostname") or hostname
+    node = _node(hostname, label("instance"))
     cluster = (labels.get("cluster") or label("cluster") or label("cluster_name")).replace("\0", "")
     if metric_name in AMD:
         # Its UUIDs may be all zeros, and it always names the host, so host and index identify a card.
         return Source(Device(cluster, node, label("gpu_id"), "", model=label("card_model")), job_id(label("job_id")))
     uuid = label("UUID") or label("uuid")
-    uuid = uuid if uuid.removeprefix("GPU-").strip("0-") else ""
+    # An instance's own UUID says nothing of its card.
+    uuid = uuid if uuid.removeprefix("GPU-").strip("0-") and not uuid.startswith("MIG-") else ""
     instance = label("GPU_I_ID")
     profile = label("GPU_I_PROFILE") if instance else ""
     device = Device(cluster, node, label("gpu") or uuid, uuid, instance, profile, label("modelName"))
@@ -70,6 +75,29 @@ def _node(hostname: str, instance: str) -> str:
         return name.replace(",", "_")
     host = re.sub(r":\d+$", "", instance.rpartition("://")[2].partition("/")[0]).strip("[]")
     return short_name(host).replace(",", "_") or name or "unknown"
+
+
+def one_cluster_each(sources: list[Source], first_seen: Sequence[float], last_seen: Sequence[float]) -> list[Source]:
+    """A card that is published under two cluster labels at once counts under the one that sorts first."""
+    if len({source.device.cluster for source in sources} - {""}) < 2:
+        return sources
+    times: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+    for (device, _), first, last in zip(sources, first_seen, last_seen, strict=True):
+        if device.uuid and device.cluster and first <= last:
+            since, until = times[device.uuid].get(device.cluster, (first, last))
+            times[device.uuid][device.cluster] = min(first, since), max(last, until)
+    chosen = {
+        (uuid, label): min(other for other, (since, until) in own.items() if since <= last and first <= until)
+        for uuid, own in times.items()
+        if len(own) > 1
+        for label, (first, last) in own.items()
+    }
+    return [
+        Source(one.device._replace(cluster=label), one.job_id)
+        if (label := chosen.get((one.device.uuid, one.device.cluster)))
+        else one
+        for one in sources
+    ]
 
 
 def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:

@@ -118,7 +118,9 @@ class Decoder:
 
     def samples(self) -> Samples:
         columns = {metric: Column.join(self.parts.pop(metric)) for metric in list(self.parts)}
-        last_seen = np.zeros(len(self.sources), np.int64)
+        first_seen, last_seen = np.full(len(self.sources), 2**62), np.zeros(len(self.sources), np.int64)
         for column in columns.values():
+            np.minimum.at(first_seen, column.source, column.time)
             np.maximum.at(last_seen, column.source, column.time)
-        return Samples(dialects.unify(self.sources, last_seen.tolist()), columns)
+        sources = dialects.one_cluster_each(self.sources, first_seen.tolist(), last_seen.tolist())
+        return Samples(dialects.unify(sources, last_seen.tolist()), columns)

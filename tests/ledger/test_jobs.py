@@ -2,7 +2,7 @@
 
 from gpustats.api.shapes import device_shape, timeline_shape
 from gpustats.ledger import queries, timelines
-from gpustats.ledger.models import Job, Node
+from gpustats.ledger.models import Hour, Job, Node
 from tests.support.cluster import Run, cut, publish, relabel
 from tests.support.ledger import append, gpus, hours, job, jobs, settle
 from tests.support.product import HOUR, expect, iso
@@ -46,6 +46,11 @@ def test_gap_stops_counting_as_held_when_another_job_turns_out_to_fill_it():
     expect(job("1"), coveragePct=(66, 1))
     settle(series, T + HOUR, T + 2 * HOUR)
     expect(job("1"), coveragePct=(98.3, 0.5))
+
+
+def test_hour_that_only_the_reading_before_it_reaches_into_is_read_again():
+    settle(publish([Run("1", gpus("a"), T, T + HOUR, 50)]), T, T + 2 * HOUR)
+    assert [hour.sources for hour in Hour.objects.order_by("start")] == [["test"], []]
 
 
 def test_node_renamed_between_capture_and_settling_counts_once():

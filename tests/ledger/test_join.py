@@ -57,8 +57,33 @@ def test_stale_mapping_is_charged_to_nobody(join):
     stale = Run("1", gpus("a"), T, T + 4 * HOUR, lambda gpu, t: 90 * (t < 4530), watts=None)
     join([stale], slurm("1", T, T + 4530))
     expect(job("1"), gpuHours=hours(4530 / HOUR), avgUtilization=(90, 0.7), idleGpuHours=hours(0), coveragePct=(100, 1))
+    expect(job("1"), minUtilization=90)
     parts = {name: seconds[0] / HOUR for name, seconds in capacity.breakdown([T, T + 4 * HOUR]).items()}
     expect(parts, busy=hours(1.13), unused=hours(0.126), free=hours(2.74), unlabelled=hours(0))
+
+
+@pytest.mark.parametrize("state", ["NODE_FAIL", "PREEMPTED"])
+def test_id_left_behind_by_a_job_that_was_not_requeued_is_stale(join, state):
+    join([Run("1", gpus("a"), T, T + 3 * HOUR, 90)], slurm("1", T, T + 1800, state=state))
+    expect(job("1"), gpuHours=hours(0.5), isComplete=True)
+
+
+def test_id_that_comes_back_days_after_the_end_is_not_dropped_as_stale():
+    for start in (T - 72 * HOUR, T):
+        settle(publish([Run("1", gpus("a"), start, start + 1800, 90)]), start, start + HOUR)
+    record("1", T - 72 * HOUR, T - 71 * HOUR)
+    assert [(found["userName"], found["gpuHours"]) for found in jobs()] == [("ana", 0.5), ("", 0.5)]
+
+
+def test_slurms_node_names_match_by_short_name_in_any_case(join):
+    join([Run("1", gpus("G1"), T, T + HOUR, 90)], slurm("1", T, T + HOUR, "g1.example.org"))
+    expect(job("1"), userName="ana", nodeNames=["g1"], gpuHours=hours(1))
+
+
+def test_run_whose_end_never_came_is_allocated_until_the_requeue():
+    record("1", T, None, seen_at=T + 9 * HOUR)
+    record("1", T + 2 * HOUR, T + 3 * HOUR, submit=T + HOUR)
+    expect(job("1"), allocatedGpuHours=2)
 
 
 def test_next_job_does_not_share_with_a_stale_id(join):
@@ -122,6 +147,17 @@ def test_nodes_pick_the_cluster_where_the_label_does_not(join):
     join(runs, slurm("1", T, T + HOUR, "a", cluster="east"), slurm("1", T, T + HOUR, "b", cluster="west", user="ben"))
     found = {one["cluster"]: (one["userName"], one["avgUtilization"]) for one in jobs()}
     assert found == {"prod": ("ana", 10), "west": ("ben", 90)}
+
+
+def test_nodes_match_under_another_label_although_other_nodes_carry_slurms_name(join):
+    runs = [Run("1", gpus("a", cluster="prod"), T, T + HOUR, 10), Run("2", gpus("b", cluster="hpc"), T, T + HOUR, 90)]
+    join(runs, slurm("1", T, T + HOUR, "a"))
+    expect(job("1"), userName="ana", cluster="prod", avgUtilization=10)
+
+
+def test_unlabelled_twin_id_on_a_node_outside_the_allocation_is_not_charged(join):
+    join([Run("1", gpus("a"), T, T + HOUR, 10), Run("1", gpus("z"), T, T + HOUR, 90)], slurm("1", T, T + HOUR, "a"))
+    assert {(one["userName"], one["avgUtilization"]) for one in jobs()} == {("ana", 10), ("", 90)}
 
 
 def test_suspension_is_not_allocated_and_not_graded(join):

@@ -26,7 +26,7 @@ def insert(job_id, start, end):
 def run(statement):
     with connection.cursor() as cursor:
         cursor.execute(statement)
-        return cursor.fetchall()
+        return cursor.fetchall() if cursor.description else None
 
 
 def rows():
@@ -67,6 +67,25 @@ def test_snapshot_stands_until_a_backfill_measures_the_whole_job():
     snapshots.adopt()
     expect(job("1"), id=our_id, method="samples", avgUtilization=90, gpuHours=hours(4, 2))
     assert rows() == [("1", 90, 2, True)]
+
+
+@pytest.mark.parametrize("middle_hours", [0, 1])
+def test_snapshot_stands_while_hours_in_its_middle_are_unread(middle_hours):
+    run(insert(1, T + 200, T + 4 * HOUR - 100))
+    snapshots.adopt()
+    spans = [(0, 3000), (2 * HOUR, (2 + middle_hours) * HOUR), (3 * HOUR, 4 * HOUR)]
+    series = publish([Run("1", gpus("a"), T + start, T + end, 90) for start, end in spans])
+    for hour in (0, 3, 2, 1):
+        expect(job("1"), method="snapshot")
+        settle(series, T + hour * HOUR, T + (hour + 1) * HOUR)
+    expect(job("1"), method="samples", avgUtilization=90)
+
+
+def test_dropped_table_comes_back_with_its_rows():
+    settle(publish([Run("1", gpus("a"), T, T + 600, 10)]), T, T + HOUR)
+    run("DROP TABLE job_gpu_metrics")
+    snapshots.adopt()
+    assert rows() == [("1", 10, 1, True)]
 
 
 def test_job_that_runs_through_the_move_counts_each_hour_once():

@@ -222,6 +222,37 @@ case(
     job_34=dict(gpuHours=0, avgUtilization=None, wastedGpuHours=None, coveragePct=0, grade=None),
 )
 case(
+    "NaN, like a blank, leaves the job known and its energy counted",
+    overwrite(one_hour("36", gpus("af1"), 50, all_metrics=False), UTIL, T, T + 1800, float("nan"))
+    + one_hour("37", gpus("af2"), float("nan"), all_metrics=False),
+    job_36=dict(gpuHours=hours(0.5), coveragePct=(50, 1), energyKwh=(0.3, 0.005)),
+    job_37=dict(gpuHours=0, avgUtilization=None, coveragePct=0),
+)
+case(
+    "two replicas write to the same series",
+    (OWN := only(publish([Run("38", gpus("ag1"), T, T + 3000, 50)]), UTIL)) + delay(OWN, 3),
+    job_38=dict(gpuHours=hours(3000 / HOUR), coveragePct=100),
+)
+case(
+    "power comes from an exporter that knows no jobs",
+    only(OWN := one_hour("39", gpus("ah1"), 50), UTIL) + delay(relabel(only(OWN, "POWER_USAGE"), ("hpc_job",)), 9),
+    job_39=dict(gpuHours=hours(1), energyKwh=(0.3, 0.005)),
+)
+case(
+    "one card under two cluster labels at once",
+    relabel(OWN := one_hour("40", gpus("ai1"), 50), cluster="main") + delay(relabel(OWN, cluster="site"), 9),
+    job_40=dict(gpuHours=hours(1), cluster="main"),
+)
+case(
+    "an instance goes by its own UUID, and the site names the host",
+    relabel(
+        relabel(only(one_hour("41", gpus("aj1", mig=("3g.40gb", 1)), 70), "ENGINE_ACTIVE"), UUID="MIG-5c89852c")
+        + one_hour("41", gpus("aj1"), 0, watts=280, all_metrics=False),
+        Hostname="localhost", hostname="aj1", instance="10.1.2.4:9400",
+    ),
+    job_41=dict(gpuCount=1, gpuHours=hours(3 / 7), energyKwh=(0.12, 0.002), nodeNames=["aj1"]),
+)  # fmt: skip
+case(
     "AMD's exporter with its prefix and cluster name",
     [
         (
