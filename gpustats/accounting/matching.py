@@ -12,7 +12,8 @@ GRACE = 60  # a reading outlives its job by one scrape, and the epilog takes a m
 SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
 STALE_SILENCE = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
 MAYBE_REQUEUED = frozenset({"PREEMPTED", "NODE_FAIL"})  # also the likeliest ways to miss an epilog
-REQUEUED = MAYBE_REQUEUED | {"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING"}
+# After these the job may run on. UNKNOWN is a run that Slurm has lost, whose end is only its last sighting.
+REQUEUED = MAYBE_REQUEUED | {"UNKNOWN", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING"}
 
 
 @dataclass(frozen=True)
