@@ -13,7 +13,7 @@ from gpustats.errors import UserError
 from gpustats.redaction import redact
 from jobs.errors import SlurmError
 
-BORROWED = {"migrate": "Create or upgrade the database"}
+BORROWED = {"migrate": "Create or upgrade the database", "createsuperuser": "Make an admin who can sign in"}
 
 
 def main() -> None:

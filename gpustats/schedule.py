@@ -21,6 +21,7 @@ def tasks() -> dict[str, float]:
     """Seconds between runs, by the dotted path of each function."""
     wanted = {
         "gpustats.ledger.capture.on_schedule": settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL,
+        "gpustats.ledger.upkeep.on_schedule": settings.CAPTURE_INTERVAL,
         # The controller forgets a finished job within minutes.
         "gpustats.ledger.slurm_sync.on_schedule": settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
     }

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -11,6 +12,8 @@ import environ
 
 from gpustats import datadir
 from gpustats.environment import Environment, existing_file, items, number, url
+from gpustats.errors import UserError
+from gpustats.resources import bundled
 from gpustats.telemetry import selectors
 
 env = Environment(Path(".env"))
@@ -143,6 +146,63 @@ SECRETS = [
 
 DEBUG = False
 ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
+AUTH_HEADER = env.text("GPUSTATS_AUTH_HEADER")
+TRUSTED_PROXIES: list[Any] = env.get(
+    "GPUSTATS_TRUSTED_PROXIES", lambda text: [ip_network(one, False) for one in items(text)], []
+)
+if AUTH_HEADER and not TRUSTED_PROXIES:
+    raise UserError("GPUSTATS_AUTH_HEADER needs GPUSTATS_TRUSTED_PROXIES, the addresses that may send it.")
+
+SITE_URL = env.url("GPUSTATS_URL", "https", "http").rstrip("/")
+_site = urlsplit(SITE_URL)
+FORCE_SCRIPT_NAME = _site.path or None
+STATIC_URL = f"{_site.path}/static/"
+SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = _site.path or "/"
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "gpustats_session", "gpustats_csrf"  # other portals may share the host
+CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"] if SITE_URL else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _site.scheme == "https"
+if SECURE_SSL_REDIRECT:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = _site.netloc
+    SECURE_REDIRECT_EXEMPT = [r"(^|/)(api/|healthz$|metrics$)"]  # programs on the same machine go round the proxy
+    SECURE_HSTS_SECONDS = 180 * 86_400
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]  # HSTS for a whole domain is not ours to ask for
+CSRF_FAILURE_VIEW = "gpustats.web.pages.csrf_failure"
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "base-uri": ["'none'"],
+        "object-src": ["'none'"],
+        "form-action": ["'self'"],
+        "frame-ancestors": ["'none'"],
+    }
+}
+AUTHENTICATION_BACKENDS = [
+    "django.contrib.auth.backends.ModelBackend",
+    "django.contrib.auth.backends.RemoteUserBackend",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "signin"
+LOGIN_REDIRECT_URL = "overview"
+WHITENOISE_USE_FINDERS = True  # so that there is no collectstatic step
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [bundled("templates")],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "gpustats.web.pages.context",
+            ]
+        },
+    }
+]
+
 ROOT_URLCONF = "gpustats.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
@@ -154,18 +214,26 @@ INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "gpustats.web.apps.AdminConfig",
     "jobs",
     "gpustats",
     "gpustats.ledger",
     "gpustats.access",
+    "gpustats.web",
     "gpustats.demo",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "gpustats.access.signin.ProxyHeaderMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 

@@ -55,5 +55,16 @@ class Grant(models.Model):
         return f"{self.user_name} sees {self.account}"
 
 
+class SignInAttempt(models.Model):
+    """Kept for a quarter of an hour if it fails."""
+
+    name = models.TextField()
+    address = models.TextField()
+    time = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        db_table = "gpustats_sign_in_attempt"
+
+
 def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

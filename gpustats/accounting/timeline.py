@@ -1,7 +1,6 @@
 """The per-device, per-minute record, and its stored form."""
 
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -62,30 +61,3 @@ def unpack(cluster: str, node: str, start: int, data: bytes) -> list[Track]:
         Track(Device(cluster, node, *device), tuple(job_ids), memory, start // 60, rows)
         for (*device, job_ids, memory), rows in zip(heads, values, strict=True)
     ]
-
-
-def weights(values: Floats) -> Floats:
-    """The seconds behind each mean, for an array whose last two axes are channels × minutes."""
-    means = values[..., Channel.UTILIZATION :, :]
-    seconds = np.where(np.isnan(means), 0.0, values[..., Channel.SEEN, None, :])
-    seconds[..., 0, :] = np.where(np.isnan(means[..., 0, :]), 0.0, values[..., Channel.MEASURED, :])
-    return seconds
-
-
-def combine(tracks: Iterable[Track], first_minute: int, minutes: int, step: int = 1) -> Floats:
-    """Lays tracks onto one channels × buckets grid, `step` minutes a bucket, weighting means by time."""
-    buckets = -(-minutes // step)
-    sums = np.zeros((len(Channel), buckets * step))
-    seconds = np.zeros((len(Channel) - Channel.UTILIZATION, buckets * step))
-    for track in tracks:
-        offset = track.first_minute - first_minute
-        begin, end = max(offset, 0), min(offset + track.values.shape[1], minutes)
-        if begin < end:
-            values = track.values[:, begin - offset : end - offset]
-            weight = weights(values)
-            sums[: Channel.UTILIZATION, begin:end] += values[: Channel.UTILIZATION]
-            sums[Channel.UTILIZATION :, begin:end] += np.where(weight > 0, values[Channel.UTILIZATION :], 0) * weight
-            seconds[:, begin:end] += weight
-    sums, seconds = (grid.reshape(-1, buckets, step).sum(axis=2) for grid in (sums, seconds))
-    sums[Channel.UTILIZATION :] /= np.where(seconds > 0, seconds, np.nan)
-    return np.asarray(sums)

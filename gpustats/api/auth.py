@@ -1,7 +1,6 @@
 """Tokens and sessions, and who may go without."""
 
 import hmac
-import ipaddress
 from typing import Any
 
 from django.conf import settings
@@ -13,6 +12,7 @@ from rest_framework.request import Request
 from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.models import Role
+from gpustats.access.signin import peer
 from gpustats.api.errors import Problem
 
 FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via", "x-client-ip", "true-client-ip", "cf-connecting-ip")
@@ -78,11 +78,10 @@ def _refuse_metrics_role(caller: Caller) -> None:
 def _is_public(request: Request) -> bool:
     if settings.PUBLIC_API != "local":
         return bool(settings.PUBLIC_API == "true")
-    try:
-        address = ipaddress.ip_address(request.META["REMOTE_ADDR"].removeprefix("::ffff:"))
-    except ValueError:
-        return False
-    return address.is_loopback and not any(name.lower().startswith(FORWARDING) for name in request.headers)
+    address = peer(request)
+    return bool(address and address.is_loopback) and not any(
+        name.lower().startswith(FORWARDING) for name in request.headers
+    )
 
 
 class ReadsJobs(BasePermission):

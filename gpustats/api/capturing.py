@@ -1,12 +1,15 @@
 """POST /api/gpu"""
 
 import math
+import threading
 import time
 from typing import NotRequired, TypedDict
 
 from django.conf import settings
 from django.core.cache import cache
+from django.db import connection
 
+from gpustats import schedule
 from gpustats.accounting import figures
 from gpustats.api import params
 from gpustats.api.errors import Problem
@@ -62,10 +65,18 @@ def reply(dry_run: bool = False, cluster: str | None = None) -> Reply:
     if wait := tasks.claim("capture by POST", EVERY):
         raise _too_soon("A capture was asked for less than a minute ago", wait)
     try:
-        return _summary(capture.capture(BUDGET))
+        done = capture.capture(BUDGET)
     except Exception:
         tasks.release("capture by POST")
         raise
+    # A site that captures from cron may run no scheduler.
+    threading.Thread(target=_upkeep, daemon=True).start()
+    return _summary(done)
+
+
+def _upkeep() -> None:
+    schedule.run("gpustats.ledger.upkeep.on_schedule")
+    connection.close()
 
 
 def _limit_dry_runs() -> None:

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from gpustats.access.callers import visible_jobs
+from gpustats.access.callers import Caller, visible_jobs
 from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
@@ -53,7 +53,7 @@ class JobView(APIView):
     @described("getJob", None, Detail)
     def get(self, request: Request, id: int) -> Response:
         """One job by our id, with its devices and runs."""
-        job = _job(request, id)
+        job = visible_job(required_caller(request), id)
         return Response(detail(job, timelines.of_job(job, MOST_POINTS)))
 
 
@@ -61,7 +61,7 @@ class TimelineView(APIView):
     @described("getTimeline", None, shapes.TimelineShape)
     def get(self, request: Request, id: int) -> Response:
         """Each device minute by minute, averaged down for long jobs. Null is unmeasured."""
-        return Response(shapes.timeline_shape(timelines.of_job(_job(request, id), MOST_POINTS)))
+        return Response(shapes.timeline_shape(timelines.of_job(visible_job(required_caller(request), id), MOST_POINTS)))
 
 
 def detail(job: Job, timeline: timelines.JobTimeline) -> Detail:
@@ -77,8 +77,8 @@ def jobs_csv(jobs: QuerySet[Job]) -> HttpResponseBase:
     return csv_reply("jobs", CSV_COLUMNS, ({**row, **row["totals"]} for batch in batches for row in batch))
 
 
-def _job(request: Request, our_id: int) -> Job:
-    job = queries.by_our_id(visible_jobs(required_caller(request)), min(our_id, 2**63 - 1))
+def visible_job(caller: Caller, our_id: int) -> Job:
+    job = queries.by_our_id(visible_jobs(caller), min(our_id, 2**63 - 1))
     if job is None:
         raise Problem(404, "There is no such job.")
     return job

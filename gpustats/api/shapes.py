@@ -2,13 +2,13 @@
 
 from typing import TypedDict
 
-import numpy as np
 from django.conf import settings
 
 from gpustats import times
 from gpustats.accounting import figures
+from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
-from gpustats.accounting.timeline import Channel, weights
+from gpustats.accounting.timeline import Channel
 from gpustats.ledger import usage
 from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts
@@ -189,10 +189,7 @@ def _numbers(values: Floats) -> list[float | None]:
 
 
 def device_shape(series: DeviceSeries) -> DeviceShape:
-    seconds = weights(series.values)
-    time = seconds.sum(axis=1)
-    means = (np.nan_to_num(series.values[Channel.UTILIZATION :]) * seconds).sum(axis=1) / np.where(time, time, np.nan)
-    use, memory, power, temperature, tensor = _numbers(means)
+    use, memory, power, temperature, tensor = _numbers(means(series.values, axis=1))
     return {
         **_name(series),
         "memoryMiB": series.memory_mib,
@@ -219,10 +216,9 @@ def _series_shape(series: DeviceSeries) -> SeriesShape:
 
 
 def timeline_shape(timeline: JobTimeline) -> TimelineShape:
-    buckets = timeline.devices[0].values.shape[1] if timeline.devices else 0
     return {
         "stepSeconds": timeline.step * 60,
-        "times": [(timeline.first_minute + index * timeline.step) * 60 for index in range(buckets)],
+        "times": timeline.times,
         "devices": [_series_shape(series) for series in timeline.devices],
         "events": [{"time": times.iso(e.time), "node": e.node, "gpu": e.gpu, "xid": e.code} for e in timeline.xids],
     }

@@ -21,6 +21,8 @@ class Service:
             "GPUSTATS_DATA_DIR": str(folder),
             "GPUSTATS_BANNER": BANNER,
             "GPUSTATS_GRES_FRACTIONS": "shard=1/4",
+            "GPUSTATS_PRICE_PER_KWH": "0.18",
+            "GPUSTATS_CO2_KG_PER_KWH": "0.25",
             "PROMETHEUS_URL": prometheus.url,
         }
 
@@ -38,6 +40,17 @@ class Service:
         token = self.run("token", "create", "demo", "--role", "admin")
         (self.folder / "token.log").unlink()
         return token
+
+    def new_password(self) -> str:
+        password = self.run(
+            "shell", "--no-imports", "--command", "from gpustats.demo import accounts; accounts.renew()"
+        )
+        (self.folder / "shell.log").unlink()
+        return password
+
+    def set_prices(self) -> None:
+        for model, amount in (("", "0.60"), ("A100", "1.50"), ("H100", "2.90")):
+            self.run("price", "set", amount, "--from=2020-01-01", f"--model={model}")
 
     @contextlib.contextmanager
     def serving(self, bind: str, url: str) -> Iterator[Child]:

@@ -84,6 +84,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _seconds(text: str) -> int:
+    text = text.removeprefix("uts")
     if text.isdecimal():
         return int(text)
     moment = datetime.fromisoformat(text)

@@ -38,6 +38,7 @@ class Book:
         changed = []
         for job in jobs:
             values, readings, was_complete = self.before.get(job.id, (None, 0, False))
+            job.is_reviewed = not job.device_seconds or (job.is_reviewed and job.is_complete == was_complete)
             if (now := _values(job)) != values:
                 changed.append(now)
             if job.device_seconds and job.readings != readings:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from django.db.models.functions import Greatest
 
 from gpustats.accounting import figures, timeline
 from gpustats.accounting.devices import Device, short_name
+from gpustats.accounting.grid import Grid
 from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, queries, rows
@@ -109,7 +111,7 @@ def running_jobs(over: int) -> tuple[str, list[Running]]:
             raise
     if not found and settings.HISTORY_ENABLED:
         recent = Q(closed_at=None, gpu_seconds__gt=0, last_seen__gt=time.time() - 600 if tier != "database" else 0)
-        stored = Job.objects.filter(recent, **_in_scope("label"))
+        stored = Job.objects.filter(recent, **in_scope("label"))
         if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
             stored = stored.filter(last_seen__gte=bulk.state().horizon)
         found = [Found("database", None, job) for job in stored]
@@ -176,7 +178,7 @@ def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
     except PrometheusError as error:
         failure = error
     nodes = (
-        list(Node.objects.filter(name__iexact=short_name(name), **_in_scope("cluster")))
+        list(Node.objects.filter(name__iexact=short_name(name), **in_scope("cluster")))
         if settings.HISTORY_ENABLED
         else []
     )
@@ -184,6 +186,14 @@ def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
     if failure and not devices and (settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED):
         raise failure
     return "database", devices
+
+
+def all_devices() -> tuple[str, list[live.DeviceNow]]:
+    with suppress(PrometheusError):
+        if devices := live.devices(Asker()):
+            return "direct", devices
+    recent = Node.objects.filter(last_seen__gt=bulk.state().horizon - 600, **in_scope("cluster"))
+    return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
 
 
 def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[live.DeviceNow]:
@@ -198,7 +208,10 @@ def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[
                 by_device.setdefault(track.device, []).append(track)
     devices = []
     for device, tracks in sorted(by_device.items(), key=lambda item: item[0].order):
-        means = timeline.combine(tracks, ends[device[:2]] - minutes, minutes, minutes)[:, 0]
+        grid = Grid(ends[device[:2]] - minutes, minutes, minutes)
+        for track in tracks:
+            grid.add(track)
+        means = grid.values()[:, 0]
         if means[timeline.Channel.SEEN]:
             use, memory = (
                 None if np.isnan(value) else float(value) for value in means[timeline.Channel.UTILIZATION :][:2]
@@ -210,7 +223,7 @@ def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[
     return devices
 
 
-def _in_scope(column: str) -> dict[str, str]:
+def in_scope(column: str) -> dict[str, str]:
     return {} if settings.LIVE_FILTER.cluster is None else {column: settings.LIVE_FILTER.cluster}
 
 

@@ -59,6 +59,7 @@ class Job(Sums):
     is_suspended = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)  # Slurm has not said that it ended
     has_gaps = models.BooleanField(default=False)
+    is_reviewed = models.BooleanField(default=False)
 
     class Meta:
         db_table = "gpustats_job"
@@ -69,6 +70,7 @@ class Job(Sums):
             ),
             models.Index(fields=["start", "id"], name="job_start"),
             models.Index(fields=["closed_at"], name="job_closed_at"),
+            models.Index(fields=["id"], name="job_unreviewed", condition=models.Q(is_reviewed=False)),
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
         ]
@@ -80,6 +82,17 @@ class Job(Sums):
     @property
     def is_complete(self) -> bool:
         return self.closed_at is not None
+
+
+class Review(models.Model):
+    """What a job's timeline showed, kept for lists and for when the timeline is pruned."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, db_constraint=False)
+    until = models.FloatField()  # the job's `last_seen` at the time
+    sparkline = models.BinaryField()
+
+    class Meta:
+        db_table = "gpustats_review"
 
 
 class JobAlias(models.Model):

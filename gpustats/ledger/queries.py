@@ -9,8 +9,8 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.figures import UNDERUTILIZED_BELOW
-from gpustats.ledger.models import Hold, Job, JobAlias
-from jobs.models import Run
+from gpustats.ledger.models import Hold, Job, JobAlias, Node
+from jobs.models import Cluster, Run
 
 JOB_ID = re.compile(r"0*([0-9]{1,18})(?:([_+ ])([0-9]{1,10}))?")
 # Under the limit once rounded to a decimal, as the figure that is shown.
@@ -118,6 +118,11 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
 def by_our_id(jobs: QuerySet[Job], our_id: int) -> Job | None:
     alias = JobAlias.objects.filter(id=our_id).values("job_id")
     return jobs.filter(id=our_id).first() or jobs.filter(id__in=alias).first()
+
+
+def cluster_names() -> list[str]:
+    labels = Node.objects.values_list("cluster", flat=True).distinct()
+    return sorted({*labels, *Cluster.objects.values_list("name", flat=True)} - {""})
 
 
 def runs_of(job: Job) -> list[Run]:

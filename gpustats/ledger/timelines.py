@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpustats.accounting import timeline
 from gpustats.accounting.devices import Device
+from gpustats.accounting.grid import MEANS, Grid
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
+from gpustats.accounting.timeline import Channel, Track
 from gpustats.ledger import rows
 from gpustats.ledger.models import Job, XidEvent
+
+MOST_CELLS = 500_000  # devices × buckets of one job
 
 
 @dataclass(frozen=True)
@@ -27,45 +30,72 @@ class JobTimeline:
     devices: list[DeviceSeries]  # none once the timelines are pruned
     xids: list[XidEvent]
 
+    @property
+    def values(self) -> Floats:
+        """Devices × channels × buckets."""
+        return np.stack([series.values for series in self.devices])
+
+    @property
+    def times(self) -> list[int]:
+        buckets = self.devices[0].values.shape[1] if self.devices else 0
+        return [(self.first_minute + index * self.step) * 60 for index in range(buckets)]
+
 
 def of_job(job: Job, most_buckets: int) -> JobTimeline:
-    measured = rows.load(job_id=job.id)
-    start, end = job.first_seen or job.start, job.last_seen or job.start
-    tracks = rows.tracks((one.node for one in measured), start, end)
-    return assemble(measured, tracks, list(XidEvent.objects.filter(time__range=(start, end))), most_buckets)
+    return of_jobs([job], most_buckets)[job.id]
 
 
-def assemble(measured: list[Measurement], tracks: rows.Tracks, xids: list[XidEvent], most_buckets: int) -> JobTimeline:
-    first = int(min((one.first for one in measured), default=0) // 60)
-    minutes = int(-(-max((one.last for one in measured), default=60) // 60)) - first
-    step = -(-minutes // most_buckets)
-    by_device: dict[tuple[str, str], list[timeline.Track]] = defaultdict(list)
-    for one in measured:
+def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
+    """Reads an hour at a time, so that memory follows the result and not the jobs' length."""
+    builders = {job.id: _Builder(job, most_buckets) for job in jobs}
+    by_hour = defaultdict(list)
+    for one in rows.load(job_id__in=list(builders)):
+        by_hour[one.hour].append(one)
+    xids = defaultdict(list)
+    for xid in XidEvent.objects.filter(time__gte=min(by_hour, default=0), time__lt=max(by_hour, default=0) + HOUR):
+        xids[xid.cluster, xid.node, xid.time // HOUR * HOUR].append(xid)
+    for hour, measured in sorted(by_hour.items()):
+        tracks = rows.tracks((one.node for one in measured), hour, hour + HOUR)
+        for one in measured:
+            place = one.cluster, one.node, hour
+            builders[one.job_id or 0].add(one, tracks.get(place, []), xids.get(place, []))
+    return {job_id: builder.finish() for job_id, builder in builders.items()}
+
+
+class _Builder:
+    def __init__(self, job: Job, most_buckets: int) -> None:
+        self.first = int((job.first_seen or job.start) // 60)
+        self.minutes = max(int(-(-(job.last_seen or 0) // 60)) - self.first, 1)
+        self.step = -(-self.minutes // max(min(most_buckets, MOST_CELLS // max(job.gpu_count, 1)), 1))
+        self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first, self.minutes, self.step))
+        self.latest: dict[tuple[str, str], tuple[Device, int | None]] = {}
+        self.xids: list[XidEvent] = []
+
+    def add(self, one: Measurement, tracks: list[Track], xids: list[XidEvent]) -> None:
         job_ids = tuple(one.sharers.split(",")) if one.sharers else (one.raw_id,)
-        for track in tracks.get((one.cluster, one.node, one.hour), ()):
-            if track.job_ids == job_ids and track.device.model == one.model:
-                by_device[one.node, track.device.name].append(_clipped(track, one))
-    devices = [
-        DeviceSeries(own[-1].device, own[-1].memory_mib, timeline.combine(own, first, minutes, step))
-        for own in by_device.values()
-    ]
-    own_xids = [xid for xid in xids if any(_happened_in(xid, one) for one in measured)]
-    return JobTimeline(first, step, sorted(devices, key=lambda series: series.device.order), own_xids)
+        own = [track for track in tracks if track.job_ids == job_ids and track.device.model == one.model]
+        is_cut = sum(track.values[Channel.SEEN].sum() for track in own) > one.seen_seconds + 10 * len(one.spans)
+        for track in own:
+            key = one.node, track.device.name
+            self.grids[key].add(_clipped(track, one) if is_cut else track)
+            self.latest[key] = track.device, track.memory_mib or self.latest.get(key, (None, None))[1]
+        for xid in xids:
+            if any(
+                name.partition(".")[0] == xid.gpu and start <= xid.time < end for name, start, end in one.stretches()
+            ):
+                self.xids.append(xid)
+
+    def finish(self) -> JobTimeline:
+        devices = [DeviceSeries(*self.latest[key], grid.values()) for key, grid in self.grids.items()]
+        seen = [series for series in devices if series.values[Channel.SEEN].any()]
+        xids = sorted(self.xids, key=lambda xid: xid.time)
+        return JobTimeline(self.first, self.step, sorted(seen, key=lambda series: series.device.order), xids)
 
 
-def _clipped(track: timeline.Track, one: Measurement) -> timeline.Track:
+def _clipped(track: Track, one: Measurement) -> Track:
     """A measurement that was cut at the end of a run has only part of the track."""
-    if one.first == one.hour and one.last == one.hour + HOUR:
-        return track
     edges = 60.0 * (track.first_minute + np.arange(track.values.shape[1] + 1))
     inside = np.diff(np.clip(edges, one.first, one.last))
-    seen = track.values[timeline.Channel.SEEN]
     values = track.values.copy()
-    values[: timeline.Channel.UTILIZATION] *= np.minimum(inside / np.maximum(seen, 0.1), 1)
+    values[:MEANS] *= np.minimum(inside / np.maximum(values[Channel.SEEN], 0.1), 1)
     return replace(track, values=values)
-
-
-def _happened_in(xid: XidEvent, one: Measurement) -> bool:
-    if (xid.cluster, xid.node) != (one.cluster, one.node):
-        return False
-    return any(name.partition(".")[0] == xid.gpu and start <= xid.time < end for name, start, end in one.stretches())

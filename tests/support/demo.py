@@ -33,6 +33,10 @@ class Demo:
         return self.printed(r"Bearer ([^']+)")
 
     @property
+    def password(self) -> str:
+        return self.printed(r"with the password (\S+)")
+
+    @property
     def prometheus_url(self) -> str:
         return self.printed(r"Prometheus is at (\S+)")
 

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import CommandError, CommandParser
 from django.db import connections
@@ -50,6 +51,8 @@ class Command(command.Command):
             self.stdout.write("PROMETHEUS_URL is not set, so only stored figures are served.")
         elif settings.REDIS_URL and not no_capture:
             self.stdout.write("REDIS_URL is set, so `gpustats worker` must run to capture.")
+        if not User.objects.exists():
+            self.stdout.write("To sign in, make an admin: run `gpustats createsuperuser` with these same settings.")
         self.stdout.flush()
         connections.close_all()
         options = {

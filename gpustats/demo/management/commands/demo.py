@@ -53,9 +53,10 @@ class Command(command.Command):
             service.run("migrate")
             service.run("backfill", "--from", str(since))
             service.run("capture")
-            token = service.new_token()
+            service.set_prices()
+            token, password = service.new_token(), service.new_password()
             with service.serving(bind, url) as server:
-                self.say(_welcome(url, source.url, token))
+                self.say(_welcome(url, source.url, token, password))
                 service.watch(server)
 
     def say(self, text: str) -> None:
@@ -108,7 +109,7 @@ def _url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _welcome(url: str, prometheus_url: str, token: str) -> str:
+def _welcome(url: str, prometheus_url: str, token: str, password: str) -> str:
     run = example_run(time.time())
     paths = (
         f"/api/gpu?job_id={run.job_id}",
@@ -118,6 +119,7 @@ def _welcome(url: str, prometheus_url: str, token: str) -> str:
     )
     curls = "\n".join(f"  curl -H 'Authorization: Bearer {token}' '{url}{path}'" for path in paths)
     return (
-        f"\nThe demo is running at {url}\nIts Prometheus is at {prometheus_url}\n\n"
+        f"\nThe demo is running at {url}\nSign in as admin, or as the researcher user01, with the password {password}\n"
+        f"Its Prometheus is at {prometheus_url}\n\n"
         f"Try:\n{curls}\n\nCtrl-C stops everything."
     )

@@ -9,7 +9,7 @@ from rich.progress import track
 
 from gpustats import command, times
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import backfill, reading, slurm_sync
+from gpustats.ledger import backfill, reading, slurm_sync, upkeep
 from gpustats.redaction import redact
 from jobs.errors import SlurmError
 
@@ -51,6 +51,7 @@ class Command(command.Command):
             )
         if settings.SLURM_SOURCE:
             self.fetch_owners(hours[0], hours[-1] + HOUR)
+        upkeep.catch_up()
 
     def fetch_owners(self, start: int, end: int) -> None:
         try:

@@ -4,7 +4,7 @@ from django.core.management.base import CommandParser
 
 from gpustats import command
 from gpustats.accounting import figures
-from gpustats.ledger import capture
+from gpustats.ledger import capture, upkeep
 
 
 class Command(command.Command):
@@ -16,6 +16,7 @@ class Command(command.Command):
     def handle(self, *, dry_run: bool, **_: Any) -> None:
         if not dry_run:
             done = capture.capture()
+            upkeep.catch_up()
             self.stdout.write(f"{done.captured} new jobs, {done.updated} updated, {done.marked_complete} complete.")
             return
         found = capture.rehearse()
