@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 
+from gpustats.accounting.words import in_words as in_words
+
 DAY = 86_400
 LATEST = 7_258_118_400  # the year 2200
 UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
@@ -63,11 +65,3 @@ def day_edges(start: float, end: float) -> list[float]:
     first, last = day_of(start), day_of(end)
     midnights = (midnight(first + timedelta(days=count)) for count in range(1, (last - first).days + 1))
     return [start, *(moment for moment in midnights if moment < end), end]
-
-
-def in_words(seconds: float) -> str:
-    if seconds < 59.5:
-        return f"{max(seconds, 0):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    parts = ((hours // 24, "d"), (hours % 24, "h")) if hours >= 48 else ((hours, "h"), (minutes, "min"))
-    return " ".join(f"{count} {unit}" for count, unit in parts if count)

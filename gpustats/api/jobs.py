@@ -15,7 +15,7 @@ from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, queries, timelines
+from gpustats.ledger import bulk, queries, reviews, timelines
 from gpustats.ledger.models import Job
 
 MOST_POINTS = 1500
@@ -30,6 +30,7 @@ class Page(TypedDict):
 class Detail(shapes.JobShape):
     devices: list[shapes.DeviceShape]
     runs: list[shapes.RunShape]
+    findings: list[shapes.FindingShape]
 
 
 class JobListView(APIView):
@@ -52,7 +53,7 @@ class JobListView(APIView):
 class JobView(APIView):
     @described("getJob", None, Detail)
     def get(self, request: Request, id: int) -> Response:
-        """One job by our id, with its devices and runs."""
+        """One job by our id, with its devices, runs and findings."""
         job = visible_job(required_caller(request), id)
         return Response(detail(job, timelines.of_job(job, MOST_POINTS)))
 
@@ -69,6 +70,7 @@ def detail(job: Job, timeline: timelines.JobTimeline) -> Detail:
         **shapes.job_shapes([job])[0],
         "devices": [shapes.device_shape(series) for series in timeline.devices],
         "runs": [shapes.run_shape(run) for run in queries.runs_of(job)],
+        "findings": [shapes.finding_shape(finding) for finding in reviews.findings(job)],
     }
 
 

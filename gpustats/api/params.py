@@ -10,6 +10,7 @@ import orjson
 from rest_framework import serializers
 
 from gpustats import times
+from gpustats.accounting.findings.kinds import TITLES
 from gpustats.environment import boolean, items
 from gpustats.ledger import queries
 
@@ -80,6 +81,7 @@ class FilterParams(RangeParams):
     node = Text("A node that the job ran on")
     underutilized = Text("true or false", boolean)
     running = Text("true or false", boolean)
+    finding = serializers.ChoiceField(["any", *TITLES], required=False, help_text="Jobs with this finding")
     search = Text("Words to find in the id, name, user, account or nodes")
     format = serializers.ChoiceField(["json", "csv"], required=False)
 

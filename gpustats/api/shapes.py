@@ -6,6 +6,7 @@ from django.conf import settings
 
 from gpustats import times
 from gpustats.accounting import figures
+from gpustats.accounting.findings.kinds import TITLES, Finding
 from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
@@ -44,6 +45,14 @@ class RunShape(TypedDict):
     requestedMemoryBytes: int | None
     peakMemoryBytes: int | None
     memoryEfficiencyPct: float | None
+
+
+class FindingShape(TypedDict):
+    code: str
+    title: str
+    message: str
+    advice: str
+    gpuHours: float
 
 
 class JobShape(TypedDict):
@@ -127,6 +136,17 @@ def costs(priced: Amounts | None, energy: float | None) -> Costs:
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
     priced = usage.costs(jobs)
     return [_job_shape(job, priced.get(job.id)) for job in jobs]
+
+
+def finding_shape(finding: Finding) -> FindingShape:
+    code, message, advice, seconds = finding
+    return {
+        "code": code,
+        "title": TITLES[code],
+        "message": message,
+        "advice": advice,
+        "gpuHours": figures.hours(seconds),
+    }
 
 
 def run_shape(run: Run) -> RunShape:

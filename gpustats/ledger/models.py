@@ -95,6 +95,19 @@ class Review(models.Model):
         db_table = "gpustats_review"
 
 
+class Finding(models.Model):
+    """Stores `accounting.findings.kinds.Finding`. low-coverage follows from the job's sums, and is not stored."""
+
+    job = models.ForeignKey(Job, models.CASCADE, db_constraint=False, related_name="findings")
+    gpu_seconds = models.FloatField()
+    code = models.TextField()
+    message = models.TextField()
+    advice = models.TextField()
+
+    class Meta:
+        db_table = "gpustats_finding"
+
+
 class JobAlias(models.Model):
     """The id of a job that turned out to be part of another."""
 

@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from django.conf import settings
 from django.db.models import BigIntegerField, Case, Count, F, FloatField, Q, QuerySet, Sum, Value, When
 from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.figures import UNDERUTILIZED_BELOW
-from gpustats.ledger.models import Hold, Job, JobAlias, Node
+from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node
 from jobs.models import Cluster, Run
 
 JOB_ID = re.compile(r"0*([0-9]{1,18})(?:([_+ ])([0-9]{1,10}))?")
@@ -62,6 +63,7 @@ class JobFilter:
     underutilized: bool | None = None
     running: bool | None = None
     search: str | None = None
+    finding: str | None = None
 
     def apply(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
         equal = {name: getattr(self, name) for name in ("cluster", "user", "account", "partition", "qos", "model")}
@@ -76,6 +78,8 @@ class JobFilter:
             jobs = jobs.filter(UNDERUTILIZED if self.underutilized else ~UNDERUTILIZED & Q(gpu_seconds__gt=0))
         if self.running is not None:
             jobs = jobs.filter(RUNNING if self.running else ~RUNNING)
+        if self.finding:
+            jobs = jobs.filter(_has_finding(self.finding))
         for word in (self.search or "").split():
             texts = ("display_id", "raw_id", "name", "user", "account", "nodes")
             jobs = jobs.filter(Q(*((f"{name}__icontains", word) for name in texts), _connector=Q.OR))
@@ -83,6 +87,14 @@ class JobFilter:
 
 
 RUNNING = Q(closed_at=None) & ~Q(state="PENDING")
+
+
+def _has_finding(code: str) -> Q:
+    if code != "low-coverage":
+        return Q(id__in=Finding.objects.filter(**{} if code == "any" else {"code": code}).values("job_id"))
+    limits = settings.FINDING_THRESHOLDS
+    long_enough = Q(held_seconds__gte=F("gpu_count") * 60 * limits.shortest_minutes, is_snapshot=False)
+    return long_enough & Q(device_seconds__lt=F("held_seconds") * limits.coverage_percent / 100)
 
 
 def clean_job_id(text: str) -> str:

@@ -1,16 +1,21 @@
-"""Reads jobs' timelines in the background, and keeps what lists need of them."""
+"""Reads jobs' timelines in the background, and keeps their findings and sparklines."""
 
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
-from django.db.models import F, Value
+from django.conf import settings
+from django.db.models import F, QuerySet, Sum, Value
 from django.db.models.functions import Greatest
 
+from gpustats.accounting.findings.activity import Activity
+from gpustats.accounting.findings.kinds import Finding
+from gpustats.accounting.findings.review import Error, low_coverage, review
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import bulk, timelines
-from gpustats.ledger.models import Job, Review
+from gpustats.ledger import bulk, models, timelines
+from gpustats.ledger.models import Job
 from gpustats.ledger.timelines import JobTimeline
 
 MOST_BUCKETS = 10_080  # a week by the minute
@@ -22,6 +27,7 @@ MINUTES_AT_ONCE = 400_000  # of devices
 def catch_up(budget: float = math.inf) -> None:
     """Reviews the jobs that have changed, and the running ones that have grown by a tenth or five minutes."""
     deadline = time.monotonic() + budget
+    _notice_new_thresholds()
     enough = Greatest(Value(300.0), (F("last_seen") - F("first_seen")) / 10)
     grown = Job.objects.filter(closed_at=None, last_seen__gte=F("review__until") + enough)
     due = {*grown.values_list("id", flat=True), *Job.objects.filter(is_reviewed=False).values_list("id", flat=True)}
@@ -31,6 +37,15 @@ def catch_up(budget: float = math.inf) -> None:
                 _store(batch, timelines.of_jobs(batch, MOST_BUCKETS))
             if time.monotonic() > deadline:
                 return
+
+
+def _notice_new_thresholds() -> None:
+    thresholds = asdict(settings.FINDING_THRESHOLDS)
+    if bulk.state().basis.get("thresholds") != thresholds:
+        with bulk.writing() as state:
+            oldest = models.Timeline.objects.order_by("start").values_list("start", flat=True).first() or 0
+            Job.objects.filter(is_reviewed=True, first_seen__gte=oldest, device_seconds__gt=0).update(is_reviewed=False)
+            state.basis["thresholds"] = thresholds
 
 
 def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
@@ -46,18 +61,50 @@ def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
 
 def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
     # Once its timeline is pruned, a job keeps the review that it has.
-    rows = [(job.id, job.last_seen, sparkline(found[job.id])) for job in jobs if found[job.id].devices]
+    done = {job.id: job for job in jobs if _is_whole(job, found[job.id])}
+    reviews = [(job.id, job.last_seen, sparkline(found[job.id])) for job in done.values()]
+    findings = [(job.id, *one) for job in done.values() for one in _review(job, found[job.id])]
+    was = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
     with bulk.writing():
-        now = Job.objects.filter(id__in=[job.id for job in jobs]).values_list(
-            "id", "closed_at", "readings", "last_run_id"
-        )
-        was = {job.id: (job.closed_at, job.readings, job.last_run_id) for job in jobs}
+        now = Job.objects.filter(id__in=list(was)).values_list("id", "closed_at", "readings", "held_seconds")
         # A running job has always moved on, and is reviewed again when it has grown.
         current = {job_id for job_id, *facts in now if was[job_id] == tuple(facts) or facts[0] is None}
+        models.Finding.objects.filter(job_id__in=current.intersection(done)).delete()
         bulk.write(
-            Review._meta.db_table, ["job_id", "until", "sparkline"], [r for r in rows if r[0] in current], ["job_id"]
+            models.Finding._meta.db_table, ["job_id", *Finding._fields], [r for r in findings if r[0] in current]
         )
+        columns = ["job_id", "until", "sparkline"]
+        bulk.write(models.Review._meta.db_table, columns, [r for r in reviews if r[0] in current], key=["job_id"])
         Job.objects.filter(id__in=current, is_reviewed=False).update(is_reviewed=True)
+
+
+def _is_whole(job: Job, timeline: JobTimeline) -> bool:
+    measured = sum(series.values[Channel.MEASURED].sum() for series in timeline.devices)
+    return bool(timeline.devices) and (not job.is_complete or measured > 0.9 * job.device_seconds)
+
+
+def _review(job: Job, timeline: JobTimeline) -> list[Finding]:
+    devices, memory = [one.device for one in timeline.devices], [one.memory_mib for one in timeline.devices]
+    activity = Activity.of(devices, memory, np.array(timeline.times, float), timeline.values, job.engine_seconds > 0)
+    errors = [Error(xid.time, xid.node, xid.gpu, xid.code) for xid in timeline.xids]
+    return [] if job.is_snapshot else review(job, activity, errors, not job.is_complete, settings.FINDING_THRESHOLDS)
+
+
+def findings(job: Job) -> list[Finding]:
+    """Up to date: a job that has changed since its review is looked at afresh."""
+    timeline = None if job.is_reviewed and job.is_complete else timelines.of_job(job, MOST_BUCKETS)
+    if timeline and _is_whole(job, timeline):
+        found = _review(job, timeline)
+    else:
+        found = [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
+    unmeasured = None if job.is_snapshot else low_coverage(job, settings.FINDING_THRESHOLDS)
+    return [unmeasured, *found] if unmeasured else found
+
+
+def recoverable(jobs: QuerySet[Job], by: str) -> list[tuple[str, float]]:
+    """GPU-seconds by `code` or `job__user`, most first."""
+    found = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0).values_list(by)
+    return list(found.annotate(seconds=Sum("gpu_seconds")).order_by("-seconds"))
 
 
 def sparkline(timeline: JobTimeline) -> bytes:

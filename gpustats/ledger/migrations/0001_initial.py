@@ -154,6 +154,20 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='Finding',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('gpu_seconds', models.FloatField()),
+                ('code', models.TextField()),
+                ('message', models.TextField()),
+                ('advice', models.TextField()),
+                ('job', models.ForeignKey(db_constraint=False, on_delete=django.db.models.deletion.CASCADE, related_name='findings', to='ledger.job')),
+            ],
+            options={
+                'db_table': 'gpustats_finding',
+            },
+        ),
+        migrations.CreateModel(
             name='JobAlias',
             fields=[
                 ('id', models.BigIntegerField(primary_key=True, serialize=False)),

@@ -1,0 +1,1 @@
+"""What went wrong in a job, what it cost, and what to do. A false accusation is worse than a miss."""
