@@ -3,7 +3,9 @@ from django.conf import settings
 
 from gpustats import schedule
 
-app = Celery("gpustats", broker=settings.REDIS_URL)
+PROCESSES = 3  # so that a hung Slurm or mail server leaves capture one
+
+app = Celery("gpustats", broker=settings.REDIS_URL, include=["gpustats.distributed"])
 app.conf.update(
     task_default_queue="gpustats",
     task_ignore_result=True,

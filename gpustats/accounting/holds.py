@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpustats.accounting.matching import Grant, Match, SlurmRun
 from gpustats.accounting.measurements import Measurement, most_devices
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(NamedTuple):
     """A Slurm run's allocation, a gap in a job that Slurm has not reported, or a snapshot's estimate."""
 
     start: float

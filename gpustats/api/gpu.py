@@ -13,7 +13,7 @@ from gpustats.api.auth import OriginalRoutes, caller_of, require_history
 from gpustats.api.errors import Problem
 from gpustats.api.lookup import one_job
 from gpustats.api.schema import described
-from gpustats.ledger import current, queries
+from gpustats.ledger import current, usage
 from gpustats.ledger.models import Job
 
 
@@ -95,7 +95,7 @@ def _job_data(found: current.Found) -> JobData:
 
 def _overview(asked: dict[str, Any], caller: Caller | None) -> OverviewData:
     require_history()
-    sums = queries.overview(params.to_filter(asked).apply(visible_jobs(caller) if caller else Job.objects.all()))
+    sums = usage.overview(visible_jobs(caller) if caller else Job.objects.all(), params.to_filter(asked))
     if not sums["jobs"]:
         raise Problem(404, "No stored job overlaps this range.")
     return {

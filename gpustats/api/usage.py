@@ -20,6 +20,7 @@ from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
 from gpustats.ledger import bulk, capacity, usage
+from gpustats.ledger.lines import KEYS, Line
 from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
 from jobs.models import Cluster, Run
@@ -28,7 +29,7 @@ MOST_BUCKETS = 180
 
 
 class UsageParams(params.FilterParams):
-    by = serializers.ChoiceField(list(usage.KEYS), default="account")
+    by = serializers.ChoiceField(list(KEYS), default="account")
 
 
 class Figures(TypedDict):
@@ -101,7 +102,7 @@ def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
     }
 
 
-def row(key: str, line: usage.Line) -> Row:
+def row(key: str, line: Line) -> Row:
     sums = line.amounts
     energy = figures.kilowatt_hours(sums.joules, sums.powered)
     figured: Figures = {

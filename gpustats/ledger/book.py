@@ -1,15 +1,18 @@
 """Keeps the stored jobs of some raw ids, and job_gpu_metrics, in step with changes to them."""
 
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import Any
 
 from gpustats.ledger import bulk, legacy_table
-from gpustats.ledger.models import Job
+from gpustats.ledger.models import Day, Job
 
-COLUMNS = [column.attname for column in Job._meta.concrete_fields]
+COLUMNS = [column.attname for column in Job._meta.concrete_fields if column.name != "is_reviewed"]
+Row = namedtuple("Row", COLUMNS)  # type: ignore[misc]
 _values = attrgetter(*COLUMNS)
+_owner = attrgetter("user", "account", "partition", "qos", "cluster")
 
 
 @dataclass
@@ -30,24 +33,34 @@ class Book:
             for job in Job.objects.filter(raw_id__in=batch).order_by("id"):
                 self.jobs[job.raw_id].append(job)
         self.by_id = {job.id: job for jobs in self.jobs.values() for job in jobs}
-        self.before = {job.id: (_values(job), job.readings, job.is_complete) for job in self.by_id.values()}
+        self.before: dict[int, Any] = {job.id: Row._make(_values(job)) for job in self.by_id.values()}
         self.legacy_before = {raw_id: legacy_table.figures(jobs) for raw_id, jobs in self.jobs.items()}
 
     def save(self, changes: Changes) -> None:
-        jobs = [job for own in self.jobs.values() for job in own]
-        changed = []
-        for job in jobs:
-            values, readings, was_complete = self.before.get(job.id, (None, 0, False))
-            job.is_reviewed = not job.device_seconds or (job.is_reviewed and job.is_complete == was_complete)
-            if (now := _values(job)) != values:
-                changed.append(now)
-            if job.device_seconds and job.readings != readings:
-                (changes.updated if readings else changes.created).add(job.id)
-            if not job.is_complete:
-                changes.completed.discard(job.id)
-            elif job.device_seconds and not was_complete:
-                changes.completed.add(job.id)
-        bulk.write(Job._meta.db_table, COLUMNS, changed, key=["id"])
-        for batch in bulk.batches(self.before.keys() - {job.id for job in jobs}):
+        jobs = {job.id: job for own in self.jobs.values() for job in own}
+        rows, moments = [], []
+        for job in jobs.values():
+            old = self.before.get(job.id)
+            job.closed_waste = job.gpu_seconds - job.busy_seconds if job.is_complete else None
+            if (values := _values(job)) == old:
+                continue
+            was_complete = bool(old and old.closed_at is not None)
+            needs_review = job.device_seconds and (not job.is_reviewed or job.is_complete != was_complete)
+            rows.append((*values, not needs_review))
+            moments += [job.closed_at, old and old.closed_at, job.start if old and _owner(old) != _owner(job) else None]
+            _note(changes, job, old.readings if old else 0, was_complete)
+        bulk.write(Job._meta.db_table, [*COLUMNS, "is_reviewed"], rows, key=["id"])
+        gone = self.before.keys() - jobs.keys()
+        for batch in bulk.batches(gone):
             Job.objects.filter(id__in=batch).delete()
+        Day.forget([*filter(None, moments), *(self.before[job_id].start for job_id in gone)])
         legacy_table.update(self.legacy_before, self.jobs)
+
+
+def _note(changes: Changes, job: Job, readings: int, was_complete: bool) -> None:
+    if job.device_seconds and job.readings != readings:
+        (changes.updated if readings else changes.created).add(job.id)
+    if not job.is_complete:
+        changes.completed.discard(job.id)
+    elif job.device_seconds and not was_complete:
+        changes.completed.add(job.id)

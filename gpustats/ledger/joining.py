@@ -4,7 +4,7 @@ from django.conf import settings
 
 from gpustats.ledger import bulk, linking
 from gpustats.ledger.book import Book, Changes
-from gpustats.ledger.models import Hold
+from gpustats.ledger.models import Day, Hold
 from jobs.models import Run
 
 RUNS_AT_ONCE = 2000
@@ -37,6 +37,7 @@ def _prolong(runs: list[Run]) -> set[int]:
     book = Book({run.job_id for run in by_id.values()})
     jobs = {job.last_run_id: job for job in book.by_id.values() if job.last_run_id in by_id and not job.is_complete}
     holds = list(Hold.objects.filter(job_id__in=[job.id for job in jobs.values()], run_id__in=list(jobs)))
+    Day.forget(hold.end for hold in holds)
     for hold in holds:
         job, more = jobs[hold.run_id or 0], max(by_id[hold.run_id or 0].seen_at - hold.end, 0)
         hold.end += more

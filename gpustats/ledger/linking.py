@@ -3,9 +3,9 @@
 Samples and Slurm's records arrive in any order, so this starts from the facts of a raw id every time.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import astuple, fields
+from dataclasses import fields
 from functools import cached_property
 
 from gpustats.accounting import cutting, holds, matching
@@ -17,8 +17,6 @@ from gpustats.ledger.identity import keep_ids
 from gpustats.ledger.runs import to_slurm_run
 from gpustats.ledger.summary import summarize
 from jobs.models import Cluster, Run
-
-HOLD_COLUMNS = [field.name for field in fields(holds.Hold)]
 
 
 def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iterable[Measurement] = ()) -> None:
@@ -48,13 +46,32 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
             billed = {hold.run_id for hold in held[id(match)] if hold.cards is not None}
             for one in match.counted:
                 one.job_id, one.is_allocated = job.id, one.run_id in billed
-            hold_rows += [(job.id, *astuple(hold)) for hold in held[id(match)]]
+            hold_rows += [(job.id, hold) for hold in held[id(match)]]
 
     facts.save()
-    for batch in bulk.batches(book.by_id):
-        models.Hold.objects.filter(job_id__in=batch).delete()
-    bulk.write(models.Hold._meta.db_table, ["job_id", *HOLD_COLUMNS], hold_rows)
+    _save_holds(book.by_id, hold_rows)
     book.save(changes)
+
+
+def _save_holds(job_ids: Iterable[int], wanted: list[tuple[int, holds.Hold]]) -> None:
+    stored = {}
+    for batch in bulk.batches(job_ids):
+        for row_id, job_id, *values in models.Hold.objects.filter(job_id__in=batch).values_list(
+            "id", "job_id", *holds.Hold._fields
+        ):
+            stored[row_id] = job_id, holds.Hold(*values)
+    missing = Counter(wanted)
+    missing.subtract(stored.values())
+    outdated = {row_id: row for row_id, row in stored.items() if missing[row]}
+    new = [row for row in wanted if missing[row]]
+    for batch in bulk.batches(outdated):
+        models.Hold.objects.filter(id__in=batch).delete()
+    bulk.write(models.Hold._meta.db_table, ["job_id", *holds.Hold._fields], [(job_id, *hold) for job_id, hold in new])
+    # A hold that has only grown or shrunk at its end leaves its earlier days as they were.
+    ends = defaultdict(list)
+    for job_id, hold in [*outdated.values(), *new]:
+        ends[job_id, hold._replace(end=0)].append(hold.end)
+    models.Day.forget(min(own) if len(set(own)) == len(own) == 2 else hold.start for (_, hold), own in ends.items())
 
 
 class Facts:
@@ -138,7 +155,9 @@ class Facts:
         return [one for own in self.measurements.values() for one in own]
 
     def save(self) -> None:
-        rows.save([one for one in self.all() if self.stored_links.get(one.id) != one.link])
+        changed = [one for one in self.all() if self.stored_links.get(one.id) != one.link]
+        rows.save(changed)
+        models.Day.forget(one.first for one in changed)
 
 
 def _holds(matches: list[Match], facts: Facts) -> dict[int, list[holds.Hold]]:

@@ -1,5 +1,7 @@
 """The ledger's tables. Times are epoch seconds; docs/ledger.md says how the tables relate."""
 
+from collections.abc import Iterable
+
 from django.core.validators import MinValueValidator
 from django.db import models
 
@@ -48,6 +50,7 @@ class Job(Sums):
     end = models.FloatField(default=0)
     # `end` once the job is complete. This is the one that is indexed, as `end` changes every minute.
     closed_at = models.FloatField(null=True)
+    closed_waste = models.FloatField(null=True)  # likewise: wasted GPU-seconds, once complete
     first_seen = models.FloatField(null=True)
     last_seen = models.FloatField(null=True)
     held_seconds = models.FloatField(default=0)
@@ -70,6 +73,7 @@ class Job(Sums):
             ),
             models.Index(fields=["start", "id"], name="job_start"),
             models.Index(fields=["closed_at"], name="job_closed_at"),
+            models.Index(fields=["closed_waste"], name="job_closed_waste"),
             models.Index(fields=["id"], name="job_unreviewed", condition=models.Q(is_reviewed=False)),
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
@@ -305,3 +309,48 @@ class Price(models.Model):
     def __str__(self) -> str:
         where = f" in {self.partition}" if self.partition else ""
         return f"{self.model or 'any model'}{where} from {self.since}: {self.per_gpu_hour.normalize():f}"
+
+
+class Day(models.Model):
+    """A day of the site's calendar that has been rolled up; see `days`."""
+
+    start = models.FloatField(unique=True)
+    end = models.FloatField()
+    basis = models.TextField(default="")  # empty while it is being built
+    ended_jobs = models.JSONField(default=dict)  # their overview sums
+
+    class Meta:
+        db_table = "gpustats_day"
+
+    @staticmethod
+    def forget(changed: Iterable[float]) -> None:
+        """Call with the ledger's lock held, and the times at which something changed."""
+        if (earliest := min(changed, default=None)) is not None:
+            Day.objects.filter(end__gte=earliest).delete()
+
+
+class DayUsage(models.Model):
+    """One key's `pieces.Amounts` in one day. Only rows whose Day exists are valid."""
+
+    start = models.FloatField()
+    previous = models.FloatField()  # the start of the last day before this with time of these jobs, or -1
+    jobs = models.BigIntegerField()
+    gpu = models.FloatField()
+    busy = models.FloatField()
+    idle = models.FloatField()
+    joules = models.FloatField()
+    powered = models.FloatField()
+    measured = models.FloatField()
+    held = models.FloatField()
+    allocated = models.FloatField()
+    allocations = models.FloatField()
+    priced = models.FloatField()
+    unpriced = models.FloatField()
+    cost = models.FloatField()
+    wasted_cost = models.FloatField()
+    by = models.TextField()
+    key = models.TextField()
+
+    class Meta:
+        db_table = "gpustats_day_usage"
+        indexes = [models.Index(fields=["by", "start"], name="day_usage_by")]

@@ -127,6 +127,15 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
     return ranked
 
 
+def first(jobs: QuerySet[Job], ordering: str, count: int) -> QuerySet[Job]:
+    """The start of `ordered`. For the most wasteful, an index rules out nearly all complete jobs beforehand."""
+    if ordering == "-wastedGpuHours":
+        complete = jobs.exclude(closed_waste=None).order_by("-closed_waste").values_list("closed_waste", flat=True)
+        for least in complete[count - 1 : count]:
+            jobs = jobs.filter(Q(closed_waste=None) | Q(closed_waste__gte=least))
+    return ordered(jobs, ordering)[:count]
+
+
 def by_our_id(jobs: QuerySet[Job], our_id: int) -> Job | None:
     alias = JobAlias.objects.filter(id=our_id).values("job_id")
     return jobs.filter(id=our_id).first() or jobs.filter(id__in=alias).first()

@@ -67,6 +67,7 @@ def replace(state: models.State, window: Window, changes: Changes, source: str =
     outdated = [one for one in stored if (one.cluster, one.node) not in kept]
     for batch in bulk.batches(one.id for one in outdated):
         models.Measurement.objects.filter(id__in=batch).delete()
+    models.Day.forget(one.first for one in outdated)
     chunks = models.Timeline.objects.filter(start__gte=window.hour, start__lt=window.hour + HOUR)
     for cluster in {one.cluster for one in outdated}:
         chunks.filter(cluster=cluster).exclude(node__in=[node for label, node in kept if label == cluster]).delete()

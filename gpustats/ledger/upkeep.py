@@ -2,15 +2,19 @@
 
 import math
 
-from gpustats.ledger import joining, reviews, tasks
+from gpustats.accounting.measurements import HOUR
+from gpustats.ledger import days, joining, pruning, reviews, tasks
 
-BUDGET = 45
+BUDGET = 20  # seconds, for each part
 
 
 def catch_up(budget: float = math.inf) -> None:
     with tasks.recorded("upkeep"):
         joining.catch_up()
         reviews.catch_up(budget)
+        days.catch_up(budget)
+        if not tasks.claim("prune", HOUR):
+            pruning.prune()
 
 
 def on_schedule() -> None:

@@ -13,6 +13,19 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name='Day',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('start', models.FloatField(unique=True)),
+                ('end', models.FloatField()),
+                ('basis', models.TextField(default='')),
+                ('ended_jobs', models.JSONField(default=dict)),
+            ],
+            options={
+                'db_table': 'gpustats_day',
+            },
+        ),
+        migrations.CreateModel(
             name='Job',
             fields=[
                 ('readings', models.BigIntegerField(default=0)),
@@ -44,6 +57,7 @@ class Migration(migrations.Migration):
                 ('start', models.FloatField(default=0)),
                 ('end', models.FloatField(default=0)),
                 ('closed_at', models.FloatField(null=True)),
+                ('closed_waste', models.FloatField(null=True)),
                 ('first_seen', models.FloatField(null=True)),
                 ('last_seen', models.FloatField(null=True)),
                 ('held_seconds', models.FloatField(default=0)),
@@ -106,6 +120,34 @@ class Migration(migrations.Migration):
             options={
                 'db_table': 'gpustats_capacity',
                 'constraints': [models.UniqueConstraint(fields=('hour', 'cluster'), name='capacity_identity')],
+            },
+        ),
+        migrations.CreateModel(
+            name='DayUsage',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('start', models.FloatField()),
+                ('previous', models.FloatField()),
+                ('jobs', models.BigIntegerField()),
+                ('gpu', models.FloatField()),
+                ('busy', models.FloatField()),
+                ('idle', models.FloatField()),
+                ('joules', models.FloatField()),
+                ('powered', models.FloatField()),
+                ('measured', models.FloatField()),
+                ('held', models.FloatField()),
+                ('allocated', models.FloatField()),
+                ('allocations', models.FloatField()),
+                ('priced', models.FloatField()),
+                ('unpriced', models.FloatField()),
+                ('cost', models.FloatField()),
+                ('wasted_cost', models.FloatField()),
+                ('by', models.TextField()),
+                ('key', models.TextField()),
+            ],
+            options={
+                'db_table': 'gpustats_day_usage',
+                'indexes': [models.Index(fields=['by', 'start'], name='day_usage_by')],
             },
         ),
         migrations.CreateModel(
@@ -310,6 +352,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name='job',
             index=models.Index(fields=['closed_at'], name='job_closed_at'),
+        ),
+        migrations.AddIndex(
+            model_name='job',
+            index=models.Index(fields=['closed_waste'], name='job_closed_waste'),
         ),
         migrations.AddIndex(
             model_name='job',

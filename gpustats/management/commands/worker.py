@@ -7,8 +7,6 @@ from django.db import connections
 
 from gpustats import command
 
-PROCESSES = 3  # so that a hung Slurm or mail server leaves capture one
-
 
 class Command(command.Command):
     help = "Run the periodic tasks with Celery: a worker and beat"
@@ -17,7 +15,7 @@ class Command(command.Command):
         if not settings.REDIS_URL:
             raise CommandError("The worker needs a broker; set REDIS_URL, or let `gpustats serve` run the tasks.")
         os.environ["CELERY_SKIP_CHECKS"] = "1"
-        from gpustats.celery import app
+        from gpustats.celery import PROCESSES, app
 
         connections.close_all()
         # This scheduler keeps no file, so any number of workers can share a data folder.

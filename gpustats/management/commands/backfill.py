@@ -1,5 +1,6 @@
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
@@ -9,9 +10,14 @@ from rich.progress import track
 
 from gpustats import command, times
 from gpustats.accounting.measurements import HOUR
+from gpustats.environment import number
 from gpustats.ledger import backfill, reading, slurm_sync, upkeep
 from gpustats.redaction import redact
 from jobs.errors import SlurmError
+
+
+def seconds(text: str) -> float:
+    return number(text, 0, HOUR)
 
 
 class Command(command.Command):
@@ -27,14 +33,24 @@ class Command(command.Command):
         parser.add_argument(
             "--replace", action="store_true", help="read every hour again, and overwrite even with less"
         )
+        parser.add_argument("--distributed", action="store_true", help="spread the hours over the Celery workers")
+        parser.add_argument(
+            "--pause", metavar="SECONDS", type=seconds, default=0, help="wait between hours, to spare Prometheus"
+        )
 
-    def handle(self, *, start: float, end: float | None, replace: bool, **_: Any) -> None:
+    def handle(
+        self, *, start: float, end: float | None, replace: bool, distributed: bool, pause: float, **_: Any
+    ) -> None:
         hours = backfill.whole_hours(start, time.time() if end is None else end)
-        with reading.reader() as source:
+        with reading.reader(connections=1 if pause else 2) as source:
             wanted = hours if replace else backfill.unread(source, hours)
-            work = backfill.backfill(source, wanted, replace)
-            quiet = not sys.stderr.isatty()
-            done = dict(track(work, "Reading hours", len(wanted), console=Console(stderr=True), disable=quiet))
+            if distributed:
+                from gpustats.distributed import spread  # Celery is slow to import
+
+                work = spread(wanted, source.fingerprint, replace, pause)
+            else:
+                work = backfill.backfill(source, wanted, replace, pause)
+            done = dict(self.progress(work, len(wanted)))
         empty = sorted(hour for hour, had_samples in done.items() if not had_samples)
         self.stdout.write(
             f"Read {len(done)} hours from {times.iso(hours[0])} to {times.iso(hours[-1] + HOUR)},"
@@ -52,6 +68,19 @@ class Command(command.Command):
         if settings.SLURM_SOURCE:
             self.fetch_owners(hours[0], hours[-1] + HOUR)
         upkeep.catch_up()
+
+    def progress(self, work: Iterator[tuple[int, bool]], total: int) -> Iterator[tuple[int, bool]]:
+        """A bar on a terminal; in a log, a line now and then."""
+        if sys.stderr.isatty():
+            yield from track(work, "Reading hours", total, console=Console(stderr=True))
+            return
+        said_at = time.monotonic()
+        for count, hour in enumerate(work, 1):
+            if time.monotonic() > said_at + 10:
+                said_at = time.monotonic()
+                self.stdout.write(f"{count} of {total} hours")
+                self.stdout.flush()
+            yield hour
 
     def fetch_owners(self, start: int, end: int) -> None:
         try:

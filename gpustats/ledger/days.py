@@ -1,0 +1,142 @@
+"""Daily rollups: a cache of usage and overview sums that makes long ranges quick.
+
+Days are built oldest first, and a change to the ledger forgets every day from then on. So the days that exist are
+an unbroken run, and queries work out whatever lies before and after it.
+"""
+
+import hashlib
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Max, Min, Q, Sum
+
+from gpustats import times
+from gpustats.ledger import bulk, queries
+from gpustats.ledger.lines import KEYS, Line
+from gpustats.ledger.models import Day, DayUsage, Job, Node, Price
+from gpustats.ledger.pieces import Amounts, Piece, pieces
+from gpustats.ledger.prices import PriceList
+
+ROLLED_UP = [by for by in KEYS if by != "job"]
+CLOSED_AFTER = 3600  # by when a day's last hour has been settled
+MOST_DAYS = 3700
+
+Membership = tuple[str, Any, int]  # what it is grouped by, the key, and a job
+
+
+def _basis() -> str:
+    """Stands for all else that the sums depend on."""
+    prices = list(Price.objects.order_by("id").values_list())
+    models = list(Node.objects.order_by("id").values_list("name", "model"))
+    return hashlib.sha256(repr((settings.TIME_ZONE, prices, models)).encode()).hexdigest()[:16]
+
+
+def within(start: float, end: float) -> tuple[float, float] | None:
+    """The part of a range that rollups cover."""
+    inside = Day.objects.filter(start__gte=start, end__lte=end).exclude(basis="")
+    found = (
+        inside.aggregate(first=Min("start"), last=Max("end"), built_on=Max("basis"))
+        if end - start >= times.DAY - 3600
+        else {}
+    )
+    return (found["first"], found["last"]) if found.get("built_on") and found["built_on"] == _basis() else None
+
+
+def usage(by: str, start: float, end: float) -> dict[Any, Line]:
+    """Over a range that `within` gave."""
+    # A job is in each of its days. It is counted on the first of them in the range.
+    jobs = Sum("jobs") if by == "day" else Sum("jobs", filter=Q(previous__lt=start), default=0)
+    rows = DayUsage.objects.filter(by=by, start__gte=start, start__lt=end).values_list("key")
+    sums = rows.annotate(count=jobs, **{f"total_{name}": Sum(name) for name in Amounts._fields})
+    return {key: Line(totals, counted_jobs=count) for key, count, *totals in sums}
+
+
+def overview(start: float | None, end: float | None) -> dict[str, float]:
+    """`queries.overview` of all jobs that overlap a range."""
+    jobs = Job.objects.filter(queries.overlapping(start, end))
+    covered = within(start or 0, times.LATEST if end is None else end)
+    if covered is None:
+        return queries.overview(jobs)
+    first, last = covered
+    total = Counter(queries.overview(jobs.filter(Q(closed_at=None) | Q(closed_at__lte=first) | Q(closed_at__gt=last))))
+    for sums in Day.objects.filter(start__gte=first, end__lte=last).values_list("ended_jobs", flat=True):
+        total.update(sums)
+    return dict(total)
+
+
+def last_active(members: set[Membership], start: float, end: float, prices: PriceList) -> dict[Membership, float]:
+    """For those that have time in a range, the start of their last day in it."""
+    found: dict[Membership, float] = {}
+    # Nearly all were active on the last day, which spares reading the rest of their past.
+    last_day = max(times.midnight(times.day_of(end - 1)), start)
+    for since, until in ((last_day, end), (start, last_day)):
+        missing = members - found.keys()
+        groupings = {by for by, _, _ in missing}
+        for batch in bulk.batches({job_id for _, _, job_id in missing}):
+            jobs = Job.objects.filter(queries.overlapping(since, until), id__in=batch)
+            first = jobs.aggregate(first=Min("start"))["first"]
+            if first is None or since >= until:
+                continue
+            for piece in pieces(jobs, times.day_edges(max(since, first), until), prices, "node" in groupings):
+                day = times.midnight(times.day_of(piece.since))
+                for member in missing.intersection(_memberships(piece, groupings)):
+                    found[member] = max(found.get(member, day), day)
+    return found
+
+
+def _memberships(piece: Piece, groupings: Iterable[str]) -> list[Membership]:
+    return [(by, KEYS[by](piece), piece.job_id) for by in groupings]
+
+
+def catch_up(budget: float = math.inf) -> None:
+    deadline, basis, now = time.monotonic() + budget, _basis(), time.time()
+    if Day.objects.exclude(basis__in=(basis, "")).exists():
+        with bulk.writing():
+            Day.objects.all().delete()
+    first = Job.objects.aggregate(first=Min("start"))["first"]
+    if first is None:
+        return
+    built = Day.objects.filter(basis=basis).aggregate(until=Max("end"))["until"]
+    start = built or times.midnight(times.day_of(max(first, now - MOST_DAYS * times.DAY)))
+    end, prices = times.midnight(times.day_of(now - CLOSED_AFTER)), PriceList()
+    for day in pairwise(times.day_edges(start, end)) if start < end else ():
+        if not _build(*day, basis, prices, is_first=built is None and day[0] == start) or time.monotonic() > deadline:
+            return
+
+
+def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bool) -> bool:
+    """Reads without the lock. A write meanwhile deletes the claim, and the work is thrown away."""
+    with bulk.writing():
+        if not (
+            Day.objects.filter(basis=basis, end=start).exists()
+            or (is_first and Job.objects.filter(start__lt=end).exists())
+        ):
+            return False
+        Day.objects.filter(end__gt=start).delete()
+        claim = Day.objects.create(start=start, end=end)
+    with bulk.no_garbage_collection():
+        rows = _usage_rows(start, end, prices)
+    ended = queries.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
+    with bulk.writing():
+        if not Day.objects.filter(id=claim.id).update(basis=basis, ended_jobs=ended):
+            return False
+        DayUsage.objects.filter(by__in=ROLLED_UP, start__gte=start, **{} if is_first else {"start__lt": end}).delete()
+        bulk.write(DayUsage._meta.db_table, ["by", "key", "previous", "start", "jobs", *Amounts._fields], rows)
+    return True
+
+
+def _usage_rows(start: float, end: float, prices: PriceList) -> list[tuple[Any, ...]]:
+    found = [(piece, _memberships(piece, ROLLED_UP)) for piece in pieces(Job.objects.all(), [start, end], prices, True)]
+    older = set(Job.objects.filter(queries.overlapping(start, end), start__lt=start).values_list("id", flat=True))
+    members = {member for piece, own in found if piece.job_id in older for member in own if member[0] != "day"}
+    previous = last_active(members, 0, start, prices)
+    lines: dict[tuple[str, Any, float], Line] = defaultdict(Line)
+    for piece, own in found:
+        for member in own:
+            lines[member[0], member[1], previous.get(member, -1)].add(piece)
+    return [(*key, start, line.jobs, *line.sums) for key, line in lines.items()]

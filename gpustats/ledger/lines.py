@@ -1,0 +1,48 @@
+"""A line of a usage statement, and what lines can be keyed by."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from operator import add
+from typing import Any
+
+from gpustats import times
+from gpustats.ledger.pieces import Amounts, Piece
+
+KEYS: dict[str, Callable[[Piece], Hashable]] = {
+    "user": lambda piece: piece.owner.user,
+    "account": lambda piece: piece.owner.account,
+    "partition": lambda piece: piece.owner.partition,
+    "qos": lambda piece: piece.owner.qos,
+    "cluster": lambda piece: piece.owner.cluster,
+    "model": lambda piece: piece.model,
+    "node": lambda piece: piece.node,
+    "day": lambda piece: times.day_of(piece.since).isoformat(),
+    "job": lambda piece: piece.job_id,
+}
+
+
+@dataclass
+class Line:
+    sums: list[float] = field(default_factory=lambda: list(Amounts()))
+    job_ids: set[int] = field(default_factory=set)
+    counted_jobs: int = 0  # those in daily rollups, whose ids are not at hand
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(*self.sums)
+
+    @property
+    def jobs(self) -> int:
+        return self.counted_jobs + len(self.job_ids)
+
+    def add(self, piece: Piece) -> None:
+        self.sums = list(map(add, self.sums, piece.amounts))
+        self.job_ids.add(piece.job_id)
+
+
+def add_up(found: Iterable[Piece], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
+    lines: dict[Any, Line] = defaultdict(Line, onto or {})
+    for piece in found:
+        lines[KEYS[by](piece)].add(piece)
+    return lines
