@@ -1,10 +1,11 @@
-.PHONY: help demo serve test lint
+.PHONY: help demo serve test lint bench
 
 help:
 	@echo "make demo    run the service on a simulated cluster"
 	@echo "make serve   run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
 	@echo "make test    run the tests"
 	@echo "make lint    run the static checks"
+	@echo "make bench   run the benchmarks, in about half an hour; ONLY=cluster for one"
 
 demo:
 	@scripts/programs.sh demo
@@ -24,3 +25,8 @@ lint:
 	@scripts/programs.sh lint
 	@scripts/venv.sh requirements-dev.txt
 	@scripts/lint.sh
+
+bench:
+	@scripts/programs.sh test
+	@scripts/venv.sh requirements-dev.txt
+	.venv/bin/python -m benchmarks $(ONLY)

@@ -51,10 +51,10 @@ class Product:
         self.run("backfill", "--from", iso(start), "--to", iso(end), **settings)
 
     @contextlib.contextmanager
-    def serving(self, **settings: str) -> Iterator[None]:
+    def serving(self, capture: bool = False, **settings: str) -> Iterator[None]:
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
-        command = [PROGRAM, "serve", "--bind", address, "--no-capture"]
+        command = [PROGRAM, "serve", "--bind", address, *([] if capture else ["--no-capture"])]
         with running(command, f"{self.url}/healthz", env=self.env | settings, cwd=self.folder):
             yield
 

@@ -1,0 +1,16 @@
+"""Usage: python -m benchmarks [NAME ...]. docs/performance.md has the method and the current figures."""
+
+import sys
+from importlib import import_module
+
+from benchmarks import timing
+
+NAMES = ("cluster", "scale", "history", "growth")
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark {name!r}; choose from {', '.join(NAMES)}.")
+    module = import_module(f"benchmarks.{name}")
+    print(f"\n{module.__doc__}", flush=True)
+    module.run()
+sys.exit(f"Missed: {'; '.join(timing.missed)}" if timing.missed else 0)

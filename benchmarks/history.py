@@ -1,0 +1,54 @@
+"""A year of history, with 100,000 jobs and with a million."""
+
+import time
+from itertools import count
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.timing import compare, in_turn, record, seconds
+from tests.support.product import installed, iso
+from tests.support.services import sql
+
+DAY = 86_400
+END = int(time.time()) // DAY * DAY - DAY
+YEAR = f"from={iso(END - 365 * DAY)}&to={iso(END)}"
+AGGREGATE = """
+SELECT avg(avg_utilization), avg(avg_memory_pct), sum(gpu_count), count(*), count(*) FILTER (WHERE avg_utilization < 30)
+FROM job_gpu_metrics"""
+UPKEEP = "from gpustats.ledger import upkeep; upkeep.catch_up()"
+
+
+def run() -> None:
+    small, large = measure(100_000), measure(1_000_000)
+    for name, took in large.items():
+        compare(f"{name}, a million jobs over 100,000", took, small[name], 2)
+
+
+def measure(jobs: int) -> dict[str, float]:
+    with installed(engine="postgres") as product:
+        database = product.env["SLURM_JOB_METRICS_DATABASE_URL"]
+        sql(
+            database,
+            f"\\set jobs {jobs}\n\\set start {END - 365 * DAY}\n{Path(__file__).with_suffix('.sql').read_text()}",
+        )
+        record(
+            f"rolling up a year of {jobs:,} jobs, seconds", seconds(lambda: product.run("shell", "--command", UPKEEP))
+        )
+        sql(database, "VACUUM ANALYZE")
+        with product.serving(), psycopg.connect(database, autocommit=True) as connection:
+            assert product.get("/api/gpu")["data"]["totalJobs"] == jobs
+            assert sum(row["jobs"] for row in product.get(f"/api/v1/usage?by=account&{YEAR}")["results"]) == jobs
+            for name, path in (
+                ("overview", "/api/gpu"),
+                ("a year's usage by account", f"/api/v1/usage?by=account&{YEAR}"),
+            ):
+                times = in_turn(
+                    lambda path=path: product.get(path), lambda: connection.execute(AGGREGATE).fetchall(), 3
+                )
+                compare(f"{name}, {jobs:,} jobs", *times, 1 if jobs == 1_000_000 else None)
+            ids = count(1001, 997)
+            return {
+                "job lookup": seconds(lambda: product.get(f"/api/gpu?job_id={next(ids)}"), 51),
+                "first list page": seconds(lambda: product.get("/api/v1/jobs"), 51),
+            }

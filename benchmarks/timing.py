@@ -1,0 +1,63 @@
+"""Timers, and a record of results against their limits."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from urllib.parse import urlencode
+
+from tests.support.product import PROGRAM, Product
+from tests.support.services import LOCAL
+
+missed: list[str] = []
+# Run from a small process: a child of this one would inherit its high-water mark.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def in_turn(ours: Callable[[], object], baseline: Callable[[], object], rounds: int) -> tuple[float, float]:
+    """Median times of two things, alternated so that noise hits both."""
+    pairs = [(seconds(ours, 5), seconds(baseline, 5)) for _ in range(rounds)]
+    return statistics.median(pair[0] for pair in pairs), statistics.median(pair[1] for pair in pairs)
+
+
+def command(product: Product, *arguments: str) -> tuple[float, float]:
+    """A command's seconds and peak MiB."""
+    began = time.perf_counter()
+    peak = subprocess.check_output(
+        [sys.executable, "-c", PEAK, PROGRAM, *arguments], env=product.env, cwd=product.folder
+    )
+    return time.perf_counter() - began, int(peak) / 1024
+
+
+def ask(url: str, expression: str, at: float | None = None) -> None:
+    """The baseline: fetch and decode the JSON, doing nothing with it."""
+    json.load(LOCAL.open(f"{url}/api/v1/query", urlencode({"query": expression, "time": at or time.time()}).encode()))
+
+
+def post_capture(product: Product) -> None:
+    status, body = product.request("/api/gpu", post=True)
+    assert status == 200, body
+
+
+def record(name: str, value: float, limit: float | None = None, detail: str = "") -> None:
+    verdict = "" if limit is None else f"limit {limit:g}{'' if value <= limit else ', MISSED'}"
+    print(f"{name:52}{value:10.2f}  {verdict:20}{detail}", flush=True)
+    if limit is not None and value > limit:
+        missed.append(name)
+
+
+def compare(name: str, ours: float, baseline: float, limit: float | None) -> None:
+    record(name, ours / baseline, limit, f"{ours * 1000:.1f} ms against {baseline * 1000:.1f} ms")
