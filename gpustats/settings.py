@@ -11,8 +11,10 @@ from zoneinfo import available_timezones
 import environ
 
 from gpustats import datadir
+from gpustats.accounting.findings.kinds import Thresholds
 from gpustats.environment import Environment, existing_file, items, number, url
 from gpustats.errors import UserError
+from gpustats.policy import config as policy
 from gpustats.resources import bundled
 from gpustats.telemetry import selectors
 
@@ -110,7 +112,16 @@ WEB_WORKERS = int(env.number("GPUSTATS_WEB_WORKERS", 2, lowest=1, highest=64))
 CURRENCY = env.text("GPUSTATS_CURRENCY", "USD")
 PRICE_PER_KWH = env.get("GPUSTATS_PRICE_PER_KWH", lambda text: number(text, 0, 1e6), None)
 CO2_KG_PER_KWH = env.get("GPUSTATS_CO2_KG_PER_KWH", lambda text: number(text, 0, 2), None)
+FINDING_THRESHOLDS = Thresholds(
+    **{
+        name: env.number(f"GPUSTATS_FINDING_{name.upper()}", default, 0.1, 10_000 if "minutes" in name else 100)
+        for name, default in vars(Thresholds()).items()
+    }
+)
+KEEP_TIMELINE_DAYS = env.number("GPUSTATS_KEEP_TIMELINE_DAYS", 0, lowest=1, highest=36_500)
+KEEP_CPU_JOB_DAYS = env.number("GPUSTATS_KEEP_CPU_JOB_DAYS", 0, lowest=1, highest=36_500)
 BANNER = env.text("GPUSTATS_BANNER")
+IDLE_POLICY = policy.read(env, has_slurm=bool(SLURM_SOURCE))
 REDIS_URL = env.url("REDIS_URL", "redis", "rediss")
 
 _sqlite = {
@@ -139,10 +150,13 @@ _passwords = [urlsplit(one).password or "" for one in (PROMETHEUS_URL, REDIS_URL
 SECRETS = [
     *(value for name, value in env.values.items() if re.fullmatch(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)", name)),
     *(value for name, value in PROMETHEUS_HEADERS.items() if name.lower() != "x-scope-orgid"),
+    *IDLE_POLICY.secrets,
     *_passwords,
     *map(unquote, _passwords),
     str(DATABASES["default"].get("PASSWORD") or ""),
 ]
+
+GIVEN_NAMES = [name for name in env.values if name.upper().startswith("GPUSTATS_")]  # for doctor to find typos in
 
 DEBUG = False
 ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
@@ -221,6 +235,7 @@ INSTALLED_APPS = [
     "gpustats",
     "gpustats.ledger",
     "gpustats.access",
+    "gpustats.policy",
     "gpustats.web",
     "gpustats.demo",
 ]

@@ -7,8 +7,9 @@ from django.shortcuts import render
 
 from gpustats.access.callers import Caller
 from gpustats.api.errors import Problem
-from gpustats.ledger import bulk
-from gpustats.ledger.models import Price, Task
+from gpustats.doctor import checks
+from gpustats.ledger import bulk, current
+from gpustats.ledger.models import Hour, Price, Task
 from gpustats.web.pages import page
 
 
@@ -16,25 +17,39 @@ from gpustats.web.pages import page
 def status(request: HttpRequest, caller: Caller) -> HttpResponse:
     if not caller.is_admin:
         raise Problem(403, "This page is for admins.")
+    if "checks" in request.GET:  # they may wait for a server, so the page fetches them afterwards
+        return render(request, "parts/checks.html", {"checks": current.cached("checks", checks.run)})
     state = bulk.state()
     context = {
         "features": _features(),
         "tasks": Task.objects.filter(runs__gt=0).order_by("name"),
+        "empty": _empty_ranges(),
         "cursor": state.cursor,
         "lag": state.cursor and time.time() - state.cursor,
     }
     return render(request, "status.html", context)
 
 
+def _empty_ranges() -> list[tuple[int, int, int]]:
+    """The start, end and length of each stretch of hours that was read and held no sample, newest first."""
+    ranges: list[tuple[int, int]] = []
+    for start, end in Hour.objects.filter(has_data=False).order_by("start").values_list("start", "read_until"):
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, end))
+    return [(start, end, end - start) for start, end in reversed(ranges) if end > start]
+
+
 def _features() -> list[tuple[str, object, str]]:
     """Each with whether it is on, and how or with which setting."""
     prices = Price.objects.count()
+    slurm = "sacct on this machine" if settings.SLURM_SOURCE == "sacct" else settings.SLURM_URL
     return [
         ("GPU routes", settings.GPU_ROUTES_ENABLED, "NEXT_PUBLIC_ENABLE_GPU_UTILIZATION"),
         ("Stored history", settings.HISTORY_ENABLED, f"In {connection.display_name}"),
+        ("Slurm", settings.SLURM_SOURCE, slurm or "SLURM_SERVER or GPUSTATS_SLURM_SOURCE"),
         ("Routes without a token", settings.PUBLIC_API != "false", f"GPUSTATS_PUBLIC_API is {settings.PUBLIC_API}"),
         ("Celery", settings.REDIS_URL, "REDIS_URL"),
         ("Sign-in by proxy", settings.AUTH_HEADER, "GPUSTATS_AUTH_HEADER"),
+        ("Idle policy", settings.IDLE_POLICY.is_on, f"GPUSTATS_IDLE_POLICY is {settings.IDLE_POLICY.mode}"),
         ("Prices", prices, f"{prices} set, in {settings.CURRENCY}"),
         ("Energy cost", settings.PRICE_PER_KWH is not None, "GPUSTATS_PRICE_PER_KWH"),
         ("CO₂", settings.CO2_KG_PER_KWH is not None, "GPUSTATS_CO2_KG_PER_KWH"),

@@ -1,0 +1,92 @@
+"""Runs every check, in the order of the chain from a GPU to the database."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+from typing import TypedDict
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from gpustats.doctor import install, prometheus, series, slurm
+from gpustats.doctor.verdicts import State, Verdict, from_error
+from gpustats.errors import UserError
+from gpustats.redaction import redact
+from gpustats.telemetry import probes
+from jobs.errors import SlurmError
+
+LIMIT = 25  # seconds for one check
+DATABASE_MEND = "See that it runs, and check SLURM_JOB_METRICS_DATABASE_URL, or GPUSTATS_DATA_DIR for SQLite."
+
+
+class Check(TypedDict):
+    name: str
+    state: State
+    saw: str
+    mend: str
+
+
+def run() -> list[Check]:
+    present = cache(lambda: probes.present(settings.CAPTURE_FILTER))
+    both = cache(lambda: slurm.Both(probes.recent(settings.CAPTURE_FILTER), time.time(), slurm.queue()))
+    # Each with the checks that it rests on.
+    plan: list[tuple[str, Callable[[], Verdict], list[str]]] = [
+        ("Settings", install.setting_names, []),
+        ("Database", install.database, []),
+        ("Migrations", install.migrations, ["Database"]),
+        ("Prometheus", prometheus.answers, []),
+        ("Clock", prometheus.clock, ["Prometheus"]),
+        ("Exporters", prometheus.exporters, ["Prometheus"]),
+        ("Filter", prometheus.label_filter, ["Exporters"]),
+        ("Job labels", lambda: series.job_labels(present()), ["Filter"]),
+        ("Metrics", lambda: series.metrics(present()), ["Filter"]),
+        ("Duplicates", lambda: series.duplicates(present()), ["Filter"]),
+        ("Rules", lambda: prometheus.rules(any(one.job_id for one in present())), ["Filter"]),
+        ("Slurm", slurm.answers if settings.SLURM_SOURCE else _no_slurm, []),
+        ("Unlabelled jobs", lambda: slurm.unlabelled_jobs(both()), ["Slurm", "Job labels"]),
+        ("Stale labels", lambda: slurm.stale_labels(both()), ["Slurm", "Job labels"]),
+        ("Capture", install.capture, ["Migrations", "Prometheus"]),
+    ]
+    broken = {} if settings.SLURM_SOURCE else {"Slurm": "Slurm"}  # by check, the first link that it waits for
+    checks: list[Check] = []
+    for name, check, needs in plan:
+        if cause := next(filter(None, map(broken.get, needs)), None):
+            verdict, broken[name] = Verdict("skipped", f"Waits for {cause}."), cause
+        elif (verdict := _limited(check)).state == "fault":
+            broken[name] = name
+        checks.append({"name": name, "state": verdict.state, "saw": redact(verdict.saw), "mend": redact(verdict.mend)})
+    return checks
+
+
+def _no_slurm() -> Verdict:
+    mend = "Set SLURM_SERVER for slurmrestd, or GPUSTATS_SLURM_SOURCE=sacct."
+    return Verdict("note", "No Slurm source is set, so only imported jobs have owners.", mend)
+
+
+def _limited(check: Callable[[], Verdict]) -> Verdict:
+    """In a thread that may be left behind, since a locked table or a trickling reply has no time limit of its own."""
+    outcome: Future[Verdict] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(check())
+        except Exception as error:
+            outcome.set_exception(error)
+        finally:
+            connections.close_all()
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return outcome.result(LIMIT)
+    except TimeoutError:
+        return Verdict("fault", f"There was no answer in {LIMIT} s.", "See that the server is healthy and not locked.")
+    except (UserError, SlurmError) as error:
+        return from_error(error)
+    except DatabaseError as error:
+        cause = " ".join(str(error).strip().partition("\n")[0].split())
+        return Verdict("fault", f"The database failed ({cause}).", DATABASE_MEND)
+    except Exception as error:  # one strange reply must not hide the other checks
+        return Verdict("fault", f"The reply made no sense ({error!r:.200}).", "Check the address in the settings.")

@@ -1,0 +1,30 @@
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from gpustats import command
+from gpustats.doctor import checks
+from gpustats.terminal import screen
+
+STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "fault": "bold red", "skipped": "dim"}
+
+
+class Command(command.Command):
+    help = "Check each link from the GPUs to the database, and say how to mend it"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--json", action="store_true", help="print the checks as JSON")
+
+    def handle(self, **options: Any) -> None:
+        found = checks.run()
+        faults = [one["name"] for one in found if one["state"] == "fault"]
+        if options["json"]:
+            screen.show_json({"ok": not faults, "checks": found})
+        else:
+            rows: list[list[screen.Cell]] = []
+            for one in found:
+                rows.append([screen.text(one["state"], STYLES[one["state"]]), one["name"], one["saw"]])
+                rows += [["", "", screen.text(f"Mend: {one['mend']}", "bold")]] if one["mend"] else []
+            screen.show(screen.facts(rows))
+        if faults:
+            raise CommandError(f"These checks found a fault: {', '.join(faults)}; mend the first, then run this again.")

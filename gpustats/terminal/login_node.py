@@ -1,0 +1,74 @@
+"""Runs a tool against a server elsewhere. Django is never set up, so no database or data folder is needed."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from gpustats import environment
+from gpustats.errors import UserError
+from gpustats.terminal import screen
+from gpustats.terminal.remote import Remote
+from gpustats.terminal.tools import TOOLS, add_arguments
+
+DOT_ENV = Path(".env")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[:1].upper()}{message[1:].rstrip('.')}; see `{self.prog} --help`.")
+
+
+def run(name: str, *arguments: str) -> bool:
+    """Returns False, having done nothing, if the tool is to read this machine's database."""
+    parser = Parser(f"gpustats {name}", description=TOOLS[name].HELP)
+    add_arguments(name, parser)
+    try:
+        options = vars(parser.parse_args(arguments))
+        if (server := _server(options["url"])) is None:
+            return False
+        TOOLS[name].run(server, options)
+    except UserError as error:
+        sys.exit(screen.printable(str(error)))
+    except (KeyError, TypeError):
+        sys.exit("The server's reply lacks what this command needs; check the address, and that both releases match.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os._exit(141)
+    except OSError as error:
+        sys.exit(f"The system refused ({error}); mend that, then run this again.")
+    return True
+
+
+def _server(chosen: str | None) -> Remote | None:
+    env = environment.Environment(DOT_ENV)
+    token = env.text("GPUSTATS_TOKEN")
+    if not chosen and not token and _has_database(env):
+        return None
+    try:
+        url = environment.url(chosen, ("https", "http")) if chosen else env.url("GPUSTATS_URL", "https", "http")
+    except ValueError as error:
+        raise UserError(f"--url is not valid: {error}.") from None
+    if not url and not token:
+        raise UserError(
+            "There is no database here; on a login node set GPUSTATS_URL and GPUSTATS_TOKEN, and on the server run"
+            " this as the service's user, with its settings."
+        )
+    if not url:
+        raise UserError("GPUSTATS_TOKEN is set, but no server is; set GPUSTATS_URL, or give --url.")
+    if not token:
+        raise UserError("The server needs a token; put one from `gpustats token create` in GPUSTATS_TOKEN.")
+    if not token.isascii() or not token.isprintable():
+        raise UserError("The setting GPUSTATS_TOKEN is not valid: it must be one line of ASCII.")
+    is_from_file = not chosen and not os.environ.get("GPUSTATS_URL", "").strip()
+    if is_from_file and os.environ.get("GPUSTATS_TOKEN") and DOT_ENV.stat().st_uid not in (0, os.getuid()):
+        raise UserError("GPUSTATS_URL comes from another user's .env, so your token was not sent; give --url.")
+    return Remote(url, token)
+
+
+def _has_database(env: environment.Environment) -> bool:
+    default = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) / "gpustats"
+    is_named = env.text("SLURM_JOB_METRICS_DATABASE_URL") or env.text("GPUSTATS_DATA_DIR")
+    return bool(is_named) or os.path.exists(default / "gpustats.sqlite3")

@@ -1,0 +1,29 @@
+"""Where the tools get the API's replies, and how they choose among jobs with one id."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gpustats.errors import UserError
+
+Shape = dict[str, Any]
+
+
+class Unavailable(UserError):
+    """It may work in a moment."""
+
+
+class Source(ABC):
+    @abstractmethod
+    def body(self, route: str, query: dict[str, str | None]) -> bytes:
+        """The reply to GET /api/v1/<route>. Raises UserError with the API's message."""
+
+    def get(self, route: str, **query: str | None) -> Shape:
+        reply: Shape = json.loads(self.body(route, query))
+        return reply
+
+
+def only_cluster(job_id: str, jobs: list[Shape]) -> None:
+    if len(clusters := {job["cluster"] for job in jobs}) > 1:
+        names = ", ".join(map(repr, sorted(clusters)))
+        raise UserError(f"Job {job_id} is in the clusters {names}; choose one with --cluster.")

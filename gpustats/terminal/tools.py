@@ -1,0 +1,15 @@
+"""The tools, and the options that they share."""
+
+import argparse
+from types import ModuleType
+
+from gpustats.terminal import job, stats, usage
+
+TOOLS: dict[str, ModuleType] = {"job": job, "stats": stats, "usage": usage}
+
+
+def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
+    TOOLS[name].add_arguments(parser)
+    parser.add_argument("--cluster", help="only this cluster")
+    parser.add_argument("--json", action="store_true", help="print the API's reply")
+    parser.add_argument("--url", help="the server to ask, with the token in GPUSTATS_TOKEN (default: GPUSTATS_URL)")

@@ -1,0 +1,64 @@
+"""`gpustats usage`: GPU time and cost, added up by one key."""
+
+import argparse
+import sys
+from typing import Any
+
+from gpustats.errors import UserError
+from gpustats.terminal import screen
+from gpustats.terminal.screen import Cell, number
+from gpustats.terminal.source import Shape, Source
+
+HELP = "Show GPU-hours and cost by account, user or another key"
+KEYS = "user, account, partition, qos, cluster, model, node, day or job"
+SUMS = {"ALLOCATED": "allocatedGpuHours", "MEASURED": "gpuHours", "WASTED": "wastedGpuHours", "IDLE": "idleGpuHours"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", default="account", metavar="KEY", help=f"{KEYS} (default: account)")
+    parser.add_argument(
+        "--from", metavar="T", help="2026-03-01, an ISO time, or an age such as 30d (default: all time)"
+    )
+    parser.add_argument("--to", metavar="T", help="the same; a date includes that day")
+    parser.add_argument("--csv", action="store_true", help="print every column as CSV")
+
+
+def run(source: Source, options: dict[str, Any]) -> None:
+    if options["csv"] and options["json"]:
+        raise UserError("--csv and --json exclude each other; give one.")
+    query = {name: options[name] for name in ("by", "from", "to", "cluster")}
+    if options["csv"]:
+        _write_csv(source.body("usage", query | {"format": "csv"}))
+    elif options["json"]:
+        screen.show_json(source.get("usage", **query))
+    else:
+        _show(source.get("usage", **query), options)
+
+
+def _write_csv(body: bytes) -> None:
+    if sys.stdout.isatty():
+        print(*map(screen.printable, body.decode(errors="replace").splitlines()), sep="\n")
+    else:
+        sys.stdout.buffer.write(body)
+        sys.stdout.flush()
+
+
+def _show(usage: Shape, options: dict[str, Any]) -> None:
+    results, by = usage["results"], options["by"] or "account"
+    span = f"from {options['from'] or 'the start'} to {options['to'] or 'now'}"
+    read = f"Captured to {screen.when(usage['capturedUntil'])}; Slurm read to {screen.when(usage['slurmReadUntil'])}."
+    if not results:
+        screen.show(screen.text(f"No GPU time {span}."), screen.text(read, "dim"))
+        return
+    is_priced = any(row["cost"] is not None for row in results)
+    headings = [by.upper(), ">JOBS", *(f">{name}" for name in SUMS), ">UTIL"]
+    headings += [">COVERAGE", *[f">{usage['currency']}"] * is_priced, *["~USER", "~NAME"] * (by == "job")]
+
+    def cells(row: Shape) -> list[Cell]:
+        figures = [number(row[key]) for key in SUMS.values()]
+        rates: list[Cell] = [screen.utilization(row["avgUtilization"]), screen.percent(row["coveragePct"])]
+        owner = [row["userName"], row["jobName"]] if by == "job" else []
+        return [row["key"], str(row["jobs"]), *figures, *rates, *[number(row["cost"])] * is_priced, *owner]
+
+    heading = screen.text(f"GPU-hours by {by}, {span}", "bold")
+    screen.show(heading, screen.table(headings, map(cells, results)), screen.text(read, "dim"))
