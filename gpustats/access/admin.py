@@ -1,9 +1,36 @@
 from django.contrib import admin
-from django.forms import ModelForm
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group, User
+from django.db.models import ManyToManyField
+from django.forms import CheckboxSelectMultiple, ModelForm
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from gpustats.access import callers
 from gpustats.access.models import Grant, Token
+
+ROLES = (
+    "A superuser is an admin. A member of “viewers” sees everything and changes nothing. Anyone else sees the jobs of "
+    "the Slurm user of the same name, and of the accounts granted to them."
+)
+admin.site.unregister([Group, User])
+
+
+@admin.register(User)
+class UserAdmin(auth_admin.UserAdmin):  # type: ignore[type-arg]
+    """Without Django's staff status and permissions, which mean nothing here."""
+
+    fieldsets = [
+        (None, {"fields": ["username", "password", "is_active"]}),
+        ("Role", {"fields": ["is_superuser", "groups"], "description": ROLES}),
+    ]
+    filter_horizontal = []
+    formfield_overrides = {ManyToManyField: {"widget": CheckboxSelectMultiple}}
+    list_display = ["username", "role", "is_active", "last_login"]
+    list_filter = ["is_superuser", "groups", "is_active"]
+
+    def role(self, user: User) -> str:
+        return callers.from_user(user).role
 
 
 @admin.register(Grant)

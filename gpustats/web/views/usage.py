@@ -1,4 +1,5 @@
-from dataclasses import replace
+import heapq
+from dataclasses import fields, replace
 from datetime import date
 from typing import Any
 
@@ -6,15 +7,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from gpustats import times
-from gpustats.access.callers import Caller
+from gpustats.access.callers import Caller, visible_jobs
+from gpustats.accounting import figures
 from gpustats.api import params, usage
 from gpustats.api.errors import Problem
 from gpustats.ledger import queries
+from gpustats.ledger import usage as ledger_usage
 from gpustats.web import charts, ranges
 from gpustats.web.pages import history_page
 
 GROUPS = {"account": "Account", "user": "User", "partition": "Partition", "model": "GPU model", "job": "Job"}
-NARROWED_BY = ("account", "user", "partition", "model", "cluster")
+NARROWED_BY = [field.name for field in fields(queries.JobFilter) if field.name not in ("start", "end")]
 MOST_ROWS = 200
 
 
@@ -25,30 +28,57 @@ def usage_page(request: HttpRequest, caller: Caller) -> HttpResponse:
     if by not in GROUPS:
         raise Problem(400, f"by: It must be one of {', '.join(GROUPS)}.")
     chosen = replace(params.to_filter(asked), start=period.start, end=period.end)
-    found = usage.usage_shape(caller, chosen, by)
+    days = usage.usage_shape(caller, chosen, "day")
+    rows, count = _rows(caller, chosen, by)
     narrowed = {name: request.GET[name] for name in NARROWED_BY if request.GET.get(name)}
-    rows: list[Any] = found["results"]
     context = {
         "range": period,
         "groups": GROUPS,
         "by": by,
         "heading": GROUPS[by],
-        "usage": found,
-        "rows": rows[:MOST_ROWS],
-        "left_out": max(len(rows) - MOST_ROWS, 0),
+        "usage": days,
+        "rows": rows,
+        "left_out": count - len(rows),
         "has_cost": any(row["cost"] is not None for row in rows),
         "narrowed": narrowed,
         "scope": period.query | narrowed,
         "clusters": queries.cluster_names() if caller.sees_everything else [],
-        "trend": _trend(usage.usage_shape(caller, chosen, "day")["results"]),
+        "trend": _trend(days["results"], period),
+        "total": total(days["results"]),
     }
     return render(request, "usage.html", context)
 
 
-def _trend(rows: list[Any]) -> dict[str, str] | None:
+def _rows(caller: Caller, chosen: queries.JobFilter, by: str) -> tuple[list[Any], int]:
+    """The largest rows, and how many there are in all."""
+    if by != "job":
+        rows = usage.usage_shape(caller, chosen, by)["results"]
+        return rows[:MOST_ROWS], len(rows)
+    # Only the jobs that are shown have their names looked up.
+    lines = ledger_usage.usage(visible_jobs(caller), chosen, by)
+    largest = heapq.nlargest(MOST_ROWS, lines, lambda key: max(lines[key].amounts.gpu, lines[key].amounts.allocated))
+    jobs = visible_jobs(caller).in_bulk(largest)
+    shown = (jobs[our_id] for our_id in largest if our_id in jobs)
+    return [{**usage.row(job.display_id, lines[job.id]), "id": job.id, "userName": job.user} for job in shown], len(
+        lines
+    )
+
+
+def total(rows: list[Any]) -> dict[str, float | None]:
+    """Usage rows added up; what no row knows stays unknown."""
+    names = ("gpuHours", "allocatedGpuHours", "wastedGpuHours", "cost", "wastedCost")
+    known = {name: [row[name] for row in rows if row[name] is not None] for name in names}
+    sums = {name: sum(values) if values else None for name, values in known.items()}
+    hours = sums["gpuHours"] or 0
+    return sums | {"avgUtilization": figures.percent(hours - (sums["wastedGpuHours"] or 0), hours)}
+
+
+def _trend(rows: list[Any], period: ranges.Range) -> dict[str, str] | None:
     if not rows:
         return None
     first, last = (times.midnight(date.fromisoformat(row["key"])) for row in (rows[0], rows[-1]))
+    # A short history is not stretched into a few huge bars.
+    first = min(first, times.midnight(times.day_of(max(period.start, last - 29 * times.DAY))))
     edges = times.day_edges(first, times.midnight(times.day_of(last + 1.5 * times.DAY)))
     by_day = {row["key"]: row for row in rows}
     days = [by_day.get(times.day_of(edge).isoformat(), {}) for edge in edges[:-1]]

@@ -1,6 +1,7 @@
 // Draws each [data-chart] element from its JSON, which web/charts.py writes.
 const timeZone = document.documentElement.dataset.timeZone;
 const clock = new Intl.DateTimeFormat("sv-SE", { timeZone, dateStyle: "short", timeStyle: "short" });
+const dayName = new Intl.DateTimeFormat("en", { timeZone, month: "short", day: "numeric" });
 const LEVELS = [1, 30, 60, 85];
 const drawn = new Map();
 const resizes = new ResizeObserver((entries) => {
@@ -13,6 +14,7 @@ const resizes = new ResizeObserver((entries) => {
 export function drawAll(again = false) {
   for (const [element, { plot, json }] of drawn) {
     if (again || !element.isConnected || element.dataset.chart !== json) {
+      element.style.minHeight = `${element.offsetHeight}px`; // or the page would shrink, and lose its scroll position
       plot.destroy();
       drawn.delete(element);
       resizes.unobserve(element);
@@ -24,6 +26,7 @@ export function drawAll(again = false) {
     const [options, data] = { lines, stack, heat }[spec.kind](spec);
     drawn.set(element, { json: element.dataset.chart, plot: new uPlot({ ...options, width: element.clientWidth }, data, element) });
     resizes.observe(element);
+    requestAnimationFrame(() => element.style.removeProperty("min-height"));
   }
 }
 
@@ -63,7 +66,7 @@ function frame(height, { timeAxis = {}, valueAxis = {} } = {}) {
       { ...axis, size: 38, space: 64, incrs, values: formats, grid: { show: false }, ...timeAxis },
       { ...axis, size: 44, grid: { stroke: colour("line"), width: 1 }, ...valueAxis },
     ],
-    padding: [8, 14, 0, 0],
+    padding: [8, 22, 0, 0],
   };
 }
 
@@ -100,7 +103,11 @@ function stack(spec) {
       });
     }
   };
-  const options = frame(260, { timeAxis: spec.bars ? { incrs: [1, 2, 4, 7, 15, 30, 90, 365].map((days) => days * 86400) } : {} });
+  // A day's label goes under the middle of its bar.
+  const middles = spec.times.slice(1).map((end, at) => (spec.times[at] + end) / 2);
+  const splits = (plot) => middles.filter((_, at) => at % Math.ceil((middles.length * 72) / plot.width) === 0);
+  const values = (_, moments) => moments.map((moment) => dayName.format(moment * 1000));
+  const options = frame(260, { timeAxis: spec.bars ? { splits, values, space: 0.01 } : {} });
   options.cursor.dataIdx = bucketAt;
   const series = spec.series.map((one) => ({ label: one.label, paths: () => null, points: { show: false }, value: (_, value) => withUnit(value, spec.unit) }));
   const legend = { markers: { width: 0, fill: (_, index) => colour(spec.series[index - 1].colour) } };
@@ -141,7 +148,7 @@ function heat(spec) {
   const valueAxis = {
     size: Math.min(140, 14 + 6.6 * Math.max(...labelled.map((row) => label(row).length))),
     grid: { show: false },
-    splits: () => labelled.map((row) => row + 0.5),
+    splits: () => labelled.map((row) => (row + (rowHeight >= 12 ? row + 1 : (nodeStarts.find((next) => next > row) ?? rows))) / 2),
     values: () => labelled.map(label),
   };
   const scales = { x: { range: [spec.times[0], spec.times.at(-1) + spec.step] }, y: { range: [0, rows], dir: -1 } };

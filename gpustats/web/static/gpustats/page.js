@@ -11,12 +11,16 @@ function setOpenJob(id) {
   if (url.href !== location.href) history.pushState(null, "", url);
 }
 
+function say(textContent) {
+  modalBody.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent }));
+}
+
 function showJobInUrl() {
   const id = new URL(location).searchParams.get("job");
   if (!/^\d+$/.test(id)) return modal.close();
-  modalBody.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent: "Loading…" }));
+  say("Loading…");
   if (!modal.open) modal.showModal();
-  htmx.ajax("GET", `${modal.dataset.url}/${id}`, { source: modalBody, target: modalBody });
+  htmx.ajax("GET", `${modal.dataset.url}/${id}`, { source: modalBody, target: modalBody }).catch(() => say("The server is not answering. Close this and try again in a moment."));
 }
 
 if (modal) {
@@ -45,6 +49,7 @@ Idiomorph.defaults.callbacks.beforeNodeMorphed = (old, fresh) => {
   else if (!(old.hasAttribute?.("data-keep") && fresh.hasAttribute?.("data-keep"))) return true;
   return false;
 };
+Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name, old) => !(name === "class" && old.matches(".node.dismissed"));
 
 const offline = document.getElementById("offline");
 document.addEventListener("htmx:beforeRequest", (event) => {
@@ -54,13 +59,17 @@ document.addEventListener("htmx:afterRequest", (event) => {
   offline.hidden = event.detail.xhr.status > 0 && event.detail.xhr.status < 500;
 });
 document.addEventListener("htmx:beforeSwap", (event) => {
-  if (event.detail.target === modalBody) Object.assign(event.detail, { shouldSwap: true, isError: false });
+  if (event.detail.target !== modalBody) return;
+  // Errors are shown too, but not the reply for a job that has been closed since.
+  const isWanted = event.detail.pathInfo.requestPath.endsWith(`/${new URL(location).searchParams.get("job")}`);
+  Object.assign(event.detail, { shouldSwap: isWanted, isError: false });
 });
 document.addEventListener("htmx:afterSettle", (event) => {
   drawAll();
+  if (event.target.id === "live") document.querySelectorAll(".node:is(:hover, :focus-within)").forEach((node) => htmx.trigger(node, "reload-card"));
   if (event.target.matches(".hover")) {
     const room = document.documentElement.clientWidth - event.target.parentElement.getBoundingClientRect().left;
-    event.target.classList.toggle("leftward", event.target.offsetWidth > room);
+    event.target.style.left = `${Math.min(0, room - event.target.offsetWidth - 12)}px`;
   }
 });
 
