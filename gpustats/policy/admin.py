@@ -1,0 +1,20 @@
+from django.contrib import admin
+
+from gpustats.policy.messages import clock
+from gpustats.policy.models import Action
+from gpustats.readonly_admin import ReadOnlyAdmin
+
+
+@admin.register(Action)
+class ActionAdmin(ReadOnlyAdmin):
+    list_display = fields = ("when", "by", "step", "display_id", "cluster", "user", "channel", "outcome", "detail")
+    list_filter = ["step", "channel", "outcome"]
+    search_fields = ["=display_id", "=raw_id", "=user", "=actor"]
+    ordering = ["-id"]
+
+    @admin.display(ordering="time")
+    def when(self, action: Action) -> str:
+        return clock(action.time)
+
+    def by(self, action: Action) -> str:
+        return action.actor or "the policy"

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class PolicyConfig(AppConfig):
+    name = "gpustats.policy"
+    verbose_name = "Idle policy"

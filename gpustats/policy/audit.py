@@ -1,0 +1,51 @@
+"""Does each thing once, and keeps the record of it."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from django.db import IntegrityError, transaction
+
+from gpustats.errors import UserError
+from gpustats.policy.models import Action, Spell
+from gpustats.redaction import redact
+from jobs.errors import SlurmError
+from jobs.models import Run
+
+FIRST_RETRY, LONGEST_RETRY = 120, 3600
+logger = logging.getLogger(__name__)
+
+
+def entry(run: Run, step: str, channel: str, **fields: object) -> Action:
+    return Action(
+        time=time.time(), cluster=run.cluster, raw_id=run.job_id, display_id=run.display_id, run_start=run.start or 0,
+        user=run.user, step=step, channel=channel, **fields,
+    )  # fmt: skip
+
+
+def claim(spell: Spell, run: Run, step: str, channel: str, deadline: float | None = None) -> Action | None:
+    """Gives one caller the right to try. Only a known failure is tried again: one cut short may have worked."""
+    action = entry(run, step, channel, spell=spell, deadline=deadline)
+    if last := spell.action_set.filter(step=step, channel=channel).order_by("attempt").last():
+        pause = min(FIRST_RETRY * 2 ** min(last.attempt - 1, 10), LONGEST_RETRY)
+        if last.outcome != Action.Outcome.FAILED or action.time < last.time + pause:
+            return None
+        action.attempt = last.attempt + 1
+    try:
+        with transaction.atomic():
+            if not Spell.objects.select_for_update().filter(id=spell.id, is_open=True):
+                return None
+            action.save()
+    except IntegrityError:
+        return None
+    return action
+
+
+def carry_out(action: Action, deed: Callable[[], str]) -> bool:
+    try:
+        action.outcome, action.detail = Action.Outcome.DONE, deed()
+    except (UserError, SlurmError) as error:
+        action.outcome, action.detail = Action.Outcome.FAILED, redact(str(error)).replace("\0", "")
+        logger.warning("The %s by %s failed: %s", action, action.channel, action.detail)
+    action.save()
+    return action.outcome == Action.Outcome.DONE

@@ -1,0 +1,134 @@
+"""Pure: what is due for one run at one moment. The live policy and the rehearsal both ask here."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpustats.policy.config import EXEMPT_BY, Policy
+from gpustats.policy.minutes import Minute
+from jobs import gres
+from jobs.models import Run
+from jobs.record import Record
+
+FRESH = 300  # seconds after which samples, or Slurm's word, are stale
+COVERAGE = 0.9
+LONGEST_GAP = 15  # minutes
+ACTIVE = Minute.BUSY + Minute.POWERED + Minute.SHARED
+GAP = re.compile(rf"[^{Minute.IDLE}]{{{LONGEST_GAP}}}")
+REASONS: dict[str, str] = {
+    Minute.BUSY: "a GPU was busy",
+    Minute.POWERED: "power says that a GPU was busy",
+    Minute.SHARED: "a GPU is shared",
+    Minute.UNMEASURED: "not all of its GPUs were measured",
+    Minute.NO_POWER: "power is not measured",
+    Minute.FROZEN: "the exporter looks frozen",
+}
+
+
+class Step(StrEnum):
+    FIRST = "first-warning"
+    SECOND = "second-warning"
+    CANCEL = "cancel"
+    RESET = "reset"
+    WAIT = "wait"  # idle, with nothing due
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    first: int  # minutes since the epoch
+    letters: str  # the last may stand for part of a minute
+    until: float  # how far samples have been read
+    start: float  # the run's
+    confirmed_at: float  # Slurm's last word that it runs
+
+    def between(self, start: float, end: float) -> str:
+        return self.letters[max(int(start // 60) - self.first, 0) : max(int(-(-end // 60)) - self.first, 0)]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Of a sequence that has begun."""
+
+    clear_until: float  # it is known to have been idle up to here
+    cancels: bool  # its warnings speak of cancellation
+    deadlines: tuple[float, ...] = ()  # the time that each delivered warning gave
+
+
+class Decision(NamedTuple):
+    step: Step
+    reason: str = ""
+
+
+def decide(evidence: Evidence, progress: Progress | None, now: float, policy: Policy) -> Decision:
+    if progress and (reason := _why_start_again(evidence, progress, policy)):
+        return Decision(Step.RESET, reason)
+    if now - evidence.until > FRESH or evidence.until > now:
+        return Decision(Step.NOTHING, "the samples are stale")
+    if now - evidence.confirmed_at > FRESH:
+        return Decision(Step.NOTHING, "Slurm's word of it is stale")
+    end = evidence.until // 60 * 60
+    if reason := _why_not_idle(evidence, end - policy.after, end):
+        return Decision(Step.NOTHING, reason)
+    if not progress or not progress.deadlines:
+        return Decision(Step.FIRST)
+    # By the samples' clock, so that work which began just in time is seen.
+    if end < progress.deadlines[-1]:
+        return Decision(Step.WAIT)
+    if len(progress.deadlines) == 1:
+        return Decision(Step.SECOND)
+    return Decision(Step.CANCEL if policy.cancels else Step.WAIT)
+
+
+def _why_start_again(evidence: Evidence, progress: Progress, policy: Policy) -> str:
+    if policy.cancels and not progress.cancels:
+        return "cancellation was turned on"
+    if reason := _activity(evidence.between(progress.clear_until, evidence.until)):
+        return reason
+    is_over = len(progress.deadlines) == 2 and not policy.cancels
+    if not is_over and GAP.search(evidence.between(progress.clear_until - LONGEST_GAP * 60, evidence.until)):
+        return f"it may have been busy during {LONGEST_GAP} min without good samples"
+    return ""
+
+
+def _activity(letters: str) -> str:
+    return next((REASONS[letter] for letter in ACTIVE if letter in letters), "")
+
+
+def _why_not_idle(evidence: Evidence, start: float, end: float) -> str:
+    if start < evidence.start:
+        return "it has not run for long enough"
+    if reason := _activity(evidence.between(start, evidence.until)):
+        return reason
+    window = evidence.between(start, end)
+    if window.count(Minute.IDLE) >= COVERAGE * (end - start) / 60 and evidence.between(end - 60, end) == Minute.IDLE:
+        return ""
+    return REASONS[window.replace(Minute.IDLE, "")[-1:] or Minute.UNMEASURED]
+
+
+def why_spared(run: Run | Record, policy: Policy) -> str:
+    """Why the policy leaves a run alone, whatever its GPUs do."""
+    for kind in EXEMPT_BY:
+        name = getattr(run, kind).lower()
+        if (kind, name) in policy.exempt:
+            return f"its {kind} is exempt"
+        if not name and any(kind == other for other, _ in policy.exempt):
+            return f"its {kind} is unknown, and may be exempt"
+    # Slurm does not say when the suspension was, and it looks like idleness.
+    if run.state in ("SUSPENDED", "STOPPED") or run.suspended_seconds:
+        return "it has been suspended"
+    if "+" in run.display_id:
+        return "it is part of a heterogeneous job"
+    if any(map(gres.is_shared, gres.gpus(run.alloc_tres, run.gres_detail))):
+        return REASONS[Minute.SHARED]
+    return ""
+
+
+def granted(run: Run) -> int:
+    return sum(gres.gpus(run.alloc_tres, run.gres_detail).values())
+
+
+def deadline(now: float, policy: Policy) -> float:
+    """On a whole minute, as a warning states it."""
+    return -(-(now + policy.grace) // 60) * 60

@@ -1,0 +1,38 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from gpustats.access.callers import Caller
+from gpustats.api import jobs as api
+from gpustats.api.errors import Problem
+from gpustats.ledger.models import Job
+from gpustats.policy import cancelling
+from gpustats.policy.models import Action
+from gpustats.web.pages import history_page
+from jobs.models import Run
+
+
+def context(caller: Caller, job: Job) -> dict[str, Any]:
+    """For the job's page: who cancelled it, or else the run that the caller may cancel."""
+    run = Run.objects.filter(id=job.last_run_id or 0).first()
+    if run and (cancelled := cancelling.record_of(run)):
+        return {"cancelled": cancelled}
+    return {"cancellable": cancelling.may_cancel(caller, job) and cancelling.current_run(job)}
+
+
+@require_POST
+@history_page
+def cancel(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
+    job = api.visible_job(caller, our_id)
+    if not cancelling.may_cancel(caller, job):
+        raise Problem(403, "Only admins and a job's owner may cancel it, and only where cancellation is on.")
+    run = cancelling.current_run(job)
+    if run is None or request.POST.get("start") != str(run.start):
+        raise Problem(409, "The run that the page showed has ended, so nothing was cancelled. Reload the page.")
+    if not cancelling.record_of(run):  # a second click
+        action = cancelling.on_request(run, caller)
+        if action.outcome != Action.Outcome.DONE:
+            raise Problem(409, action.detail)
+    return redirect("job", job.id)
