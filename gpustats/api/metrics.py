@@ -1,0 +1,97 @@
+"""/metrics. Whatever can fall is a gauge, since Prometheus takes a counter's fall for a restart from zero."""
+
+import time
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from gpustats.access.models import Role
+from gpustats.api.auth import require_history, required_caller
+from gpustats.api.errors import Problem
+from gpustats.ledger import bulk, statistics
+from gpustats.ledger.models import Task
+
+
+class ReadsMetrics(BasePermission):
+    def has_permission(self, request: Request, view: object) -> bool:
+        if required_caller(request).role not in (Role.METRICS, Role.ADMIN):
+            raise Problem(403, "/metrics needs the role metrics or admin.")
+        require_history()
+        return True
+
+
+class MetricsView(APIView):
+    permission_classes = [ReadsMetrics]
+
+    @extend_schema(exclude=True)
+    def get(self, request: Request) -> HttpResponse:
+        registry = CollectorRegistry()
+        registry.register(Ledger())
+        return HttpResponse(generate_latest(registry), content_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+class Ledger(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _capture()
+        yield from _tasks()
+        yield from _totals()
+
+
+def _capture() -> Iterator[Metric]:
+    if cursor := bulk.state().cursor:
+        yield GaugeMetricFamily("gpustats_capture_lag_seconds", "Age of the newest captured time", time.time() - cursor)
+    dropped = statistics.dropped_readings()
+    yield CounterMetricFamily("gpustats_dropped_readings", "Readings without a valid utilization", dropped)
+    yield _gauge("gpustats_gpus", "Cards that capture last saw", "model", statistics.cards_by_model())
+
+
+def _tasks() -> Iterator[Metric]:
+    runs = CounterMetricFamily("gpustats_task_runs", "Runs of a periodic task, failed or not", labels=["task"])
+    failures = CounterMetricFamily("gpustats_task_failures", "Runs that failed", labels=["task"])
+    seconds = GaugeMetricFamily("gpustats_task_duration_seconds", "Length of the last good run", labels=["task"])
+    ended = GaugeMetricFamily("gpustats_task_last_success_timestamp_seconds", "End of that run", labels=["task"])
+    for task in Task.objects.filter(runs__gt=0).order_by("name"):
+        runs.add_metric([task.name], task.runs)
+        failures.add_metric([task.name], task.failures)
+        if task.seconds is not None and task.succeeded_at is not None:
+            seconds.add_metric([task.name], task.seconds)
+            ended.add_metric([task.name], task.succeeded_at)
+    yield from (runs, failures, seconds, ended)
+
+
+def _totals() -> Iterator[Metric]:
+    totals = statistics.totals()
+    yield _gauge("gpustats_jobs", "Stored jobs, by Slurm's state", "state", totals.jobs)
+    yield _gauge("gpustats_gpu_seconds", "Measured GPU time of all stored jobs", "account", totals.gpu_seconds)
+    yield _gauge("gpustats_wasted_gpu_seconds", "The part of it that was not busy", "account", totals.wasted_seconds)
+    coverage = GaugeMetricFamily(
+        "gpustats_coverage_ratio", "Measured over held device time, in the last hour captured", labels=["cluster"]
+    )
+    for cluster, ratio in sorted(totals.coverage.items()):
+        coverage.add_metric([cluster], ratio)
+    yield coverage
+    yield _histogram("gpustats_run_time_seconds", "Length of Slurm's ended GPU runs", totals.run_times)
+    yield _histogram("gpustats_queue_wait_seconds", "From submission to start of Slurm's GPU runs", totals.queue_waits)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[tuple[str, str], float]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=["cluster", label])
+    for labels, value in sorted(values.items()):
+        family.add_metric(labels, value)
+    return family
+
+
+def _histogram(name: str, meaning: str, spreads: dict[str, statistics.Spread]) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=["cluster"])
+    bounds = [*(str(float(bound)) for bound in statistics.BOUNDS), "+Inf"]
+    for cluster, spread in sorted(spreads.items()):
+        family.add_metric([cluster], list(zip(bounds, accumulate(spread.counts), strict=True)), spread.seconds)
+    return family
