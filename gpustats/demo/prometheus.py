@@ -19,6 +19,7 @@ from gpustats.demo.simulation import samples
 from gpustats.resources import bundled
 
 WINDOW = 3000  # Prometheus refuses a sample that is over an hour behind its newest
+RULE_FILES = ["gpu_utilization.yml", "alerts.yml"]
 ALERT = {
     "alert": "ScratchAlmostFull",
     "expr": "node_filesystem_avail_bytes / node_filesystem_size_bytes < 0.05",
@@ -37,7 +38,18 @@ class Prometheus:
             self._feed(min(self.fed_until + WINDOW, time.time()))
         (self.folder / "alerts.yml").write_text(json.dumps({"groups": [{"name": "demo", "rules": [ALERT]}]}))
         shutil.copyfile(bundled("infra") / "gpu_utilization.yml", self.folder / "gpu_utilization.yml")
-        _configure(self.folder, ["gpu_utilization.yml", "alerts.yml"])
+        _configure(self.folder, RULE_FILES)
+        self.child.process.send_signal(signal.SIGHUP)
+
+    def scrape(self, url: str, token: str) -> None:
+        """Scrapes the service's /metrics from now on, which the Grafana dashboard needs."""
+        job = {
+            "job_name": "gpustats",
+            "scrape_interval": "10s",
+            "authorization": {"credentials": token},
+            "static_configs": [{"targets": [url.removeprefix("http://")]}],
+        }
+        _configure(self.folder, RULE_FILES, job)
         self.child.process.send_signal(signal.SIGHUP)
 
     def keep_up(self) -> None:
@@ -96,8 +108,8 @@ def running(program: str, folder: Path, since: float) -> Iterator[Prometheus]:
         shutil.rmtree(storage, ignore_errors=True)
 
 
-def _configure(folder: Path, rule_files: list[str]) -> None:
-    config = {"global": {"evaluation_interval": "5s"}, "rule_files": rule_files}
+def _configure(folder: Path, rule_files: list[str], *scrapes: object) -> None:
+    config = {"global": {"evaluation_interval": "5s"}, "rule_files": rule_files, "scrape_configs": scrapes}
     (folder / "prometheus.yml").write_text(json.dumps(config))  # JSON is YAML
 
 

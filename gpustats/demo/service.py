@@ -35,9 +35,9 @@ class Service:
             raise child.failure()
         return child.last_line()
 
-    def new_token(self) -> str:
-        self.run("token", "revoke", "demo", check=False)  # the last run's, if there was one
-        token = self.run("token", "create", "demo", "--role", "admin")
+    def new_token(self, name: str, role: str) -> str:
+        self.run("token", "revoke", name, check=False)  # the last run's, if there was one
+        token = self.run("token", "create", name, "--role", role)
         (self.folder / "token.log").unlink()
         return token
 

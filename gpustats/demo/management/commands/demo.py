@@ -54,8 +54,10 @@ class Command(command.Command):
             service.run("backfill", "--from", str(since))
             service.run("capture")
             service.set_prices()
-            token, password = service.new_token(), service.new_password()
+            token, password = service.new_token("demo", "admin"), service.new_password()
+            scrape_token = service.new_token("prometheus", "metrics")
             with service.serving(bind, url) as server:
+                source.scrape(url, scrape_token)
                 self.say(_welcome(url, source.url, token, password))
                 service.watch(server)
 
