@@ -16,10 +16,12 @@ from rest_framework.exceptions import ValidationError
 
 from gpustats.access import callers
 from gpustats.access.callers import Caller
+from gpustats.access.signin import ProxyHeaderMiddleware
 from gpustats.api import errors
 from gpustats.api.auth import require_history
 
 CALLER = "gpustats.caller"
+SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
 TITLES = {400: "That request has a mistake", 403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
 
 
@@ -67,8 +69,11 @@ def context(request: HttpRequest) -> dict[str, Any]:
         ("status", "Status", caller and caller.is_admin),
         ("admin:index", "Admin", caller and caller.is_admin),
     ]
+    here = request.resolver_match and request.resolver_match.url_name
     return {
         "caller": caller,
+        "section": SECTIONS.get(here or "", here),
+        "is_by_proxy": ProxyHeaderMiddleware.header in request.META,
         "links": [(name, label, reverse(name)) for name, label, shown in links if caller and shown],
         "banner": settings.BANNER,
         "currency": settings.CURRENCY,

@@ -1,9 +1,16 @@
 from django.contrib import admin
 from django.contrib.auth.views import LogoutView
-from django.urls import path
+from django.urls import path, register_converter
+from django.urls.converters import StringConverter
 
-from gpustats.web.views import job, jobs, nodes, overview, signin, status, usage
+from gpustats.web.views import cancel, job, jobs, nodes, overview, signin, status, usage
 
+
+class Label(StringConverter):
+    regex = r"[\s\S]*"  # a label's value may be any text, or none
+
+
+register_converter(Label, "label")
 admin.autodiscover()
 
 urlpatterns = [
@@ -11,13 +18,15 @@ urlpatterns = [
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/<int:our_id>", job.detail, name="job"),
     path("jobs/<int:our_id>/hosts", job.hosts, name="job-hosts"),
+    path("jobs/<int:our_id>/cancel", cancel.cancel, name="job-cancel"),
     path("job/<str:slurm_id>", job.by_slurm_id, name="slurm-job"),
     path("nodes", nodes.grid, name="nodes"),
-    path("nodes/<path:name>/card", nodes.card, name="node-card"),
-    path("nodes/<path:name>", nodes.detail, name="node"),
+    path("node-cards/<label:name>", nodes.card, name="node-card"),
+    path("nodes/<label:name>", nodes.detail, name="node"),
     path("usage", usage.usage_page, name="usage"),
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
+    path("password", signin.change_password, name="password"),
     path("signout", LogoutView.as_view(), name="signout"),
     path("admin/", admin.site.urls),
 ]

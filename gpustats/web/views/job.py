@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.vary import vary_on_headers
@@ -15,6 +16,7 @@ from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
 from gpustats.web import charts
 from gpustats.web.pages import history_page
+from gpustats.web.views import cancel
 from gpustats.web.views.jobs import table
 
 POINTS = 480
@@ -33,6 +35,7 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     timeline = timelines.of_job(job, POINTS)
     context: dict[str, Any] = {"job": api.detail(job, timeline), "label": job.label, "phases": _phases(job)}
     context["xids"] = timeline.xids
+    context |= cancel.context(caller, job)
     if timeline.devices:
         context |= {"heat": charts.heat_map(timeline), "charts": charts.job_charts(timeline), "precision": PRECISION}
         context["tflops"] = None if job.is_shared else charts.estimated_tflops(timeline)
@@ -65,7 +68,7 @@ def hosts(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     job = api.visible_job(caller, our_id)
     context: dict[str, Any] = {}
     try:
-        if job.node_names:
+        if job.node_names and settings.PROMETHEUS_URL:
             context["alerts"] = host_series.alerts(job.node_names, job.label)
             moments, found = host_series.series(job.node_names, job.label, job.start, job.end)
             lines = [

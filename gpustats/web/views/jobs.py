@@ -5,9 +5,10 @@ from django.shortcuts import render
 from rest_framework import serializers
 
 from gpustats.access.callers import Caller, visible_jobs
+from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import params, shapes
 from gpustats.ledger import queries
-from gpustats.ledger.models import Job, Review
+from gpustats.ledger.models import Finding, Job, Review
 from gpustats.web.pages import history_page
 
 PAGE = 50
@@ -48,7 +49,7 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
     ordering = asked["ordering"] if request.GET.get("ordering") else "-wastedGpuHours"
     jobs, first = params.to_filter(asked).apply(visible_jobs(caller)), (asked["page"] - 1) * PAGE
     count = jobs.values("id")[: MOST_COUNTED + 1].count()
-    shown = list(queries.ordered(jobs, ordering)[first : first + PAGE])
+    shown = list(queries.first(jobs, ordering, first + PAGE)[first:])
     context = {
         **table(shown, ordering),
         "count": min(count, MOST_COUNTED),
@@ -57,6 +58,7 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
         "last": first + len(shown),
         "previous": asked["page"] - 1,
         "next": asked["page"] + 1 if first + PAGE < min(count, MOST_COUNTED) else None,
+        "findings": {"any": "Any finding", **TITLES},
         "filters": [(name, label, request.GET.get(name, "")) for name, label in MORE_FILTERS.items()],
         "has_more_filters": any(request.GET.get(name) for name in (*MORE_FILTERS, "from", "to")),
         "is_filtered": params.to_filter(asked) != queries.JobFilter(),
@@ -76,7 +78,12 @@ def _column(label: str, name: str, is_number: bool, ordering: str) -> dict[str, 
 def table(jobs: list[Job], ordering: str = "") -> dict[str, Any]:
     """The context of parts/job_table.html."""
     sparklines = dict(Review.objects.filter(job_id__in=[job.id for job in jobs]).values_list("job_id", "sparkline"))
+    findings = Finding.objects.filter(job_id__in=[job.id for job in jobs]).order_by("gpu_seconds")
+    costliest = {job_id: TITLES[code] for job_id, code in findings.values_list("job_id", "code")}
     return {
-        "jobs": [{**shape, "sparkline": bytes(sparklines.get(shape["id"], b""))} for shape in shapes.job_shapes(jobs)],
+        "jobs": [
+            {**shape, "sparkline": bytes(sparklines.get(shape["id"]) or b""), "finding": costliest.get(shape["id"])}
+            for shape in shapes.job_shapes(jobs)
+        ],
         "columns": [_column(*column, ordering) for column in COLUMNS],
     }

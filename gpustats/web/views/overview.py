@@ -5,18 +5,22 @@ from itertools import pairwise
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
+from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import params, usage
-from gpustats.ledger import bulk, capacity, queries
+from gpustats.ledger import bulk, capacity, queries, reviews
+from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import overview as overview_sums
 from gpustats.web import charts, ranges
 from gpustats.web.pages import page
 from gpustats.web.views import jobs, nodes
+from gpustats.web.views.usage import total
 
 PARTS = {
     "busy": "Busy",
@@ -37,39 +41,44 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     asked = params.RangeParams.read(request.GET)
     period, cluster = ranges.chosen(request, asked, "1d", "15m", "1h", "6h", "1d", "7d", "30d"), asked.get("cluster")
     chosen, visible = JobFilter(cluster=cluster, start=period.start, end=period.end), visible_jobs(caller)
-    total, accounts, users = (usage.usage_shape(caller, chosen, by)["results"] for by in ("cluster", "account", "user"))
+    accounts = usage.usage_shape(caller, chosen, "account")["results"]
     in_range, now = chosen.apply(visible), replace(chosen, start=None, end=None).apply(visible).filter(closed_at=None)
-    wasteful = queries.ordered(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours")[:TOP]
-    hours, wasted = _sum(total, "gpuHours") or 0, _sum(total, "wastedGpuHours")
+    wasteful = queries.first(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", TOP)
+    sums = total(accounts)
     context = {
         "range": period,
         "scope": period.query | {"cluster": cluster},
         "clusters": queries.cluster_names(),
         "horizon": (horizon := bulk.state().horizon),
         "lag": min(period.end, time.time()) - horizon,
-        "utilization": figures.percent(hours - (wasted or 0), hours),
-        "hours": hours,
-        "wasted": wasted,
-        "wasted_cost": _sum(total, "wastedCost"),
+        "utilization": sums["avgUtilization"],
+        "hours": sums["gpuHours"] or 0,
+        "wasted": sums["wastedGpuHours"],
+        "wasted_cost": sums["wastedCost"],
         "gpus": nodes.cards_in_use(None if cluster is None else capacity.label_of(cluster)),
         "now": now.aggregate(
             running=Count("id", filter=queries.RUNNING), waiting=Count("id", filter=Q(state="PENDING"))
         ),
-        "in_range": queries.overview(in_range),
+        "in_range": overview_sums(visible, chosen),
         "capacity": _capacity(period, cluster),
-        "rankings": [("account", _ranked(accounts)), ("user", _ranked(users))],
+        "rankings": _rankings(in_range, accounts),
         **jobs.table(list(wasteful)),
     }
     return render(request, "overview.html", context)
 
 
-def _sum(rows: list[Any], name: str) -> float | None:
-    known = [row[name] for row in rows if row[name] is not None]
-    return sum(known) if known else None
-
-
-def _ranked(rows: list[Any]) -> list[Any]:
-    return sorted((row for row in rows if row["wastedGpuHours"]), key=lambda row: -row["wastedGpuHours"])[:TOP]
+def _rankings(in_range: QuerySet[Job], accounts: list[Any]) -> list[dict[str, Any]]:
+    """Each row is a label, the job filter that it links to, and GPU-hours."""
+    causes, users = (reviews.recoverable(in_range, by)[:TOP] for by in ("code", "job__user"))
+    wasted = sorted((row for row in accounts if row["wastedGpuHours"]), key=lambda row: -row["wastedGpuHours"])[:TOP]
+    by_cause = [(TITLES[code], {"finding": code}, figures.hours(seconds)) for code, seconds in causes]
+    by_user = [(user, {"user": user or "-", "finding": "any"}, figures.hours(seconds)) for user, seconds in users]
+    by_account = [(row["key"], {"account": row["key"] or "-"}, row["wastedGpuHours"]) for row in wasted]
+    return [
+        {"title": "Recoverable by cause", "note": "whole jobs", "rows": by_cause},
+        {"title": "Recoverable by user", "note": "whole jobs", "rows": by_user},
+        {"title": "All waste by account", "note": "within the range", "rows": by_account},
+    ]
 
 
 def _capacity(period: ranges.Range, cluster: str | None) -> dict[str, Any] | None:

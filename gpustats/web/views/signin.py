@@ -1,12 +1,16 @@
 from typing import Any
 
-from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import NON_FIELD_ERRORS
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 
+from gpustats.access.callers import Caller
 from gpustats.access.signin import SignInForm
+from gpustats.web.pages import page
 
 
 class SignInView(LoginView):
@@ -22,3 +26,12 @@ class SignInView(LoginView):
         if form.has_error(NON_FIELD_ERRORS, "throttled"):
             response.status_code = 429
         return response
+
+
+@page
+def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
+    assert isinstance(request.user, User)
+    form = PasswordChangeForm(request.user, request.POST if request.method == "POST" else None)
+    if is_changed := form.is_valid():
+        update_session_auth_hash(request, form.save())
+    return render(request, "password.html", {"form": form, "is_changed": is_changed})
