@@ -12,10 +12,10 @@ INSERT INTO gpustats_job (
   start, "end", closed_at, closed_waste, first_seen, last_seen, gpu_count, run_count,
   readings, device_seconds, gpu_seconds, held_seconds, allocated_seconds, memory_seconds, power_seconds,
   busy_seconds, memory_used_seconds, joules, idle_seconds, engine_seconds, min_utilization, max_utilization, max_memory,
-  is_snapshot, is_shared, is_suspended, is_active, has_gaps, is_reviewed)
+  is_snapshot, is_shared, is_suspended, is_active, has_gaps)
 SELECT id, raw_id, raw_id, 'hpc', '', 'train', 'user' || u, 'account' || u % 60, 'gpu', 'normal', 'COMPLETED',
        ',' || node || ',', 'NVIDIA A100-SXM4-80GB', first, last, last, s * (1 - use), first, last, gpus, 1,
-       s / 30, s, s, s, s, s, s, s * use, s / 2, s * 300, 0, 0, 0, 100, 50, false, false, false, false, false, true
+       s / 30, s, s, s, s, s, s, s * use, s / 2, s * 300, 0, 0, 0, 100, 50, false, false, false, false, false
 FROM made, LATERAL (SELECT gpus * hours * 3600 AS s) AS more;
 
 INSERT INTO gpustats_measurement (

@@ -48,7 +48,7 @@ def pack(heads: list[tuple[Device, tuple[str, ...], int | None]], values: NDArra
     """Format byte, then deflated: a JSON line per chunk, and tracks × channels × minutes, low bytes before high."""
     head = orjson.dumps([[*device[2:], job_ids, memory] for device, job_ids, memory in heads])
     planes = values.reshape(-1).view(np.uint8).reshape(-1, 2).T.tobytes()
-    return FORMAT + zlib.compress(head + b"\n" + planes, 4)
+    return FORMAT + zlib.compress(head + b"\n" + planes, 6)
 
 
 def unpack(cluster: str, node: str, start: int, data: bytes) -> list[Track]:

@@ -80,7 +80,7 @@ def _jobs(caller: Caller, tier: str, devices: list[live.DeviceNow]) -> list[Runn
     now = [measured.get(key) or live.JobNow(*key, 0, None, 0) for key in held]
     in_slurm = Q(closed_at=None, state__in=("RUNNING", "SUSPENDED"))
     stored = list(Job.objects.filter(Q(raw_id__in={job_id for _, job_id in held}) | in_slurm).order_by("start"))
-    found = current._with_stored(tier, now, stored)
+    found = current.with_stored(tier, now, stored)
     listed = {one.stored.id for one in found if one.stored}
     found += [
         current.Found(tier, None, job)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from gpustats.accounting.measurements import HOUR
+from gpustats.accounting.window import Window
 from gpustats.errors import UserError
 from gpustats.ledger import bulk, reading, storing
 from gpustats.ledger.book import Changes
@@ -11,6 +12,8 @@ from gpustats.ledger.models import Hour
 from gpustats.telemetry.reader import Reader
 
 LONGEST_YEARS = 10
+LARGE = 100  # nodes
+HOURS_AT_ONCE = 4
 
 
 def whole_hours(start: float, end: float) -> list[int]:
@@ -33,7 +36,14 @@ def unread(source: Reader, hours: list[int]) -> list[int]:
 
 def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: float = 0) -> Iterator[tuple[int, bool]]:
     """Yields each hour once it is stored, with whether Prometheus had samples for it."""
+    for reads in _together(_read(source, hours, pause)):
+        done = [(window.hour, bool(window.nodes)) for window, _ in reads]
+        with bulk.no_garbage_collection(), bulk.writing() as state:
+            storing.replace_several(state, reads, Changes(), overwrite)
+        yield from done
 
+
+def _read(source: Reader, hours: list[int], pause: float) -> Iterator[tuple[Window, str]]:
     def request(hour: int) -> reading.Request:
         return reading.request(source, hour, max(min(hour + HOUR, int(time.time()) - reading.LAG), hour + 1))
 
@@ -42,8 +52,19 @@ def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: f
         time.sleep(pause if index else 0)
         asked = ahead or request(hour)
         ahead = request(hours[index + 1]) if index + 1 < len(hours) and not pause else None
-        window = reading.receive(source, asked)
-        had_samples = bool(window.nodes)
-        with bulk.no_garbage_collection(), bulk.writing() as state:
-            storing.replace(state, window, Changes(), source.fingerprint if asked.is_final else "", overwrite)
-        yield hour, had_samples
+        yield reading.receive(source, asked), source.fingerprint if asked.is_final else ""
+
+
+def _together(reads: Iterator[tuple[Window, str]]) -> Iterator[list[tuple[Window, str]]]:
+    """A large cluster's hours are stored a few at a time; a small one's gain nothing by waiting."""
+    waiting: list[tuple[Window, str]] = []
+    try:
+        for read in reads:
+            waiting.append(read)
+            if len(waiting) == HOURS_AT_ONCE or len(read[0].nodes) < LARGE:
+                yield waiting
+                waiting = []
+    except UserError:
+        yield waiting  # what was read before Prometheus failed
+        raise
+    yield waiting

@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import Any
 
 from gpustats.ledger import bulk, legacy_table
-from gpustats.ledger.models import Day, Job
+from gpustats.ledger.models import Day, Job, Review
 
-COLUMNS = [column.attname for column in Job._meta.concrete_fields if column.name != "is_reviewed"]
+COLUMNS = [column.attname for column in Job._meta.concrete_fields]
 Row = namedtuple("Row", COLUMNS)  # type: ignore[misc]
 _values = attrgetter(*COLUMNS)
 _owner = attrgetter("user", "account", "partition", "qos", "cluster")
@@ -38,18 +38,21 @@ class Book:
 
     def save(self, changes: Changes) -> None:
         jobs = {job.id: job for own in self.jobs.values() for job in own}
-        rows, moments = [], []
+        rows, moments, due = [], [], set()
         for job in jobs.values():
             old = self.before.get(job.id)
             job.closed_waste = job.gpu_seconds - job.busy_seconds if job.is_complete else None
             if (values := _values(job)) == old:
                 continue
             was_complete = bool(old and old.closed_at is not None)
-            needs_review = job.device_seconds and (not job.is_reviewed or job.is_complete != was_complete)
-            rows.append((*values, not needs_review))
+            rows.append(values)
+            if job.device_seconds and (job is not self.by_id.get(job.id) or job.is_complete != was_complete):
+                due.add(job.id)  # it was linked afresh, or has ended
             moments += [job.closed_at, old and old.closed_at, job.start if old and _owner(old) != _owner(job) else None]
             _note(changes, job, old.readings if old else 0, was_complete)
-        bulk.write(Job._meta.db_table, [*COLUMNS, "is_reviewed"], rows, key=["id"])
+        bulk.write(Job._meta.db_table, COLUMNS, rows, key=["id"])
+        due.difference_update(Review.objects.filter(is_due=True).values_list("job_id", flat=True) if due else ())
+        bulk.write(Review._meta.db_table, ["job_id", "is_due"], [(job_id, True) for job_id in due], key=["job_id"])
         gone = self.before.keys() - jobs.keys()
         for batch in bulk.batches(gone):
             Job.objects.filter(id__in=batch).delete()

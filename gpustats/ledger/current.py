@@ -55,7 +55,7 @@ def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
     try:
         for raw_id in [job_id] if job_id.isdigit() else sorted({job.raw_id for job in stored}):
             tier, running = live.running_jobs(ask, raw_id)
-            for one in _with_stored(tier, running, stored):
+            for one in with_stored(tier, running, stored):
                 if one.stored or job_id.isdigit():
                     found[one.cluster] = one
     except PrometheusError as error:
@@ -73,7 +73,7 @@ def _stored(jobs: QuerySet[Job]) -> tuple[list[Job], Exception | None]:
         return [], error
 
 
-def _with_stored(tier: str, running: list[live.JobNow], stored: Iterable[Job]) -> list[Found]:
+def with_stored(tier: str, running: list[live.JobNow], stored: Iterable[Job]) -> list[Found]:
     recent = [job for job in stored if job.end > time.time() - ID_REUSED_AFTER]
     # A job that Slurm reported before any reading has no label yet.
     unmeasured = {(label, job.raw_id): job for job in recent if not job.last_seen for label in ("", job.cluster)}
@@ -124,7 +124,7 @@ def _running_in_prometheus() -> tuple[str, list[Found]]:
     tier, running = live.running_jobs(ask)
     still_seen = Q(closed_at=None, last_seen__gte=Subquery(State.objects.values("horizon")[:1]))
     stored, _ = _stored(Job.objects.filter(Q(raw_id__in={one.job_id for one in running}) | still_seen))
-    found = _with_stored(tier, running, stored)
+    found = with_stored(tier, running, stored)
     if tier != "rules":
         return tier, found
     # The rules know no nodes, and the original's miss whole jobs, such as those on MIG.
@@ -139,7 +139,7 @@ def _running_in_prometheus() -> tuple[str, list[Found]]:
     for one in raw:
         if known := unplaced.get((one.label, one.job_id)):
             known.nodes, known.model = one.nodes, one.model
-    return tier, found + _with_stored("direct", [one for one in raw if (one.label, one.job_id) in missed], stored)
+    return tier, found + with_stored("direct", [one for one in raw if (one.label, one.job_id) in missed], stored)
 
 
 def over_range(found: list[Found], over: int) -> list[Running]:

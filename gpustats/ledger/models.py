@@ -62,7 +62,6 @@ class Job(Sums):
     is_suspended = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)  # Slurm has not said that it ended
     has_gaps = models.BooleanField(default=False)
-    is_reviewed = models.BooleanField(default=False)
 
     class Meta:
         db_table = "gpustats_job"
@@ -73,8 +72,9 @@ class Job(Sums):
             ),
             models.Index(fields=["start", "id"], name="job_start"),
             models.Index(fields=["closed_at"], name="job_closed_at"),
-            models.Index(fields=["closed_waste"], name="job_closed_waste"),
-            models.Index(fields=["id"], name="job_unreviewed", condition=models.Q(is_reviewed=False)),
+            models.Index(
+                fields=["closed_waste"], name="job_closed_waste", condition=models.Q(closed_waste__isnull=False)
+            ),
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
         ]
@@ -92,11 +92,13 @@ class Review(models.Model):
     """What a job's timeline showed, kept for lists and for when the timeline is pruned."""
 
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, db_constraint=False)
-    until = models.FloatField()  # the job's `last_seen` at the time
-    sparkline = models.BinaryField()
+    until = models.FloatField(null=True)  # the job's `last_seen` at the time
+    is_due = models.BooleanField()  # the job has changed since
+    sparkline = models.BinaryField(null=True)
 
     class Meta:
         db_table = "gpustats_review"
+        indexes = [models.Index(fields=["is_due"], name="review_due", condition=models.Q(is_due=True))]
 
 
 class Finding(models.Model):

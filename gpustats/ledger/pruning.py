@@ -15,7 +15,7 @@ from jobs.models import Run
 def prune() -> None:
     if days := settings.KEEP_TIMELINE_DAYS:
         # Findings come from timelines, so those of jobs that await their review are spared.
-        awaited = Job.objects.filter(is_reviewed=False).aggregate(first=Min("start"))["first"] or times.LATEST
+        awaited = Job.objects.filter(review__is_due=True).aggregate(first=Min("start"))["first"] or times.LATEST
         _delete(Timeline.objects.filter(start__lt=min(time.time() - days * times.DAY, awaited) // HOUR * HOUR))
     if days := settings.KEEP_CPU_JOB_DAYS:
         old = Run.objects.filter(has_gpus=False, change=Run.Change.NONE, end__lt=time.time() - days * times.DAY)

@@ -130,9 +130,11 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
 def first(jobs: QuerySet[Job], ordering: str, count: int) -> QuerySet[Job]:
     """The start of `ordered`. For the most wasteful, an index rules out nearly all complete jobs beforehand."""
     if ordering == "-wastedGpuHours":
-        complete = jobs.exclude(closed_waste=None).order_by("-closed_waste").values_list("closed_waste", flat=True)
+        complete = (
+            jobs.filter(closed_waste__isnull=False).order_by("-closed_waste").values_list("closed_waste", flat=True)
+        )
         for least in complete[count - 1 : count]:
-            jobs = jobs.filter(Q(closed_waste=None) | Q(closed_waste__gte=least))
+            jobs = jobs.filter(Q(closed_at=None) | Q(closed_waste__gte=least))
     return ordered(jobs, ordering)[:count]
 
 

@@ -30,7 +30,10 @@ def catch_up(budget: float = math.inf) -> None:
     _notice_new_thresholds()
     enough = Greatest(Value(300.0), (F("last_seen") - F("first_seen")) / 10)
     grown = Job.objects.filter(closed_at=None, last_seen__gte=F("review__until") + enough)
-    due = {*grown.values_list("id", flat=True), *Job.objects.filter(is_reviewed=False).values_list("id", flat=True)}
+    due = {
+        *grown.values_list("id", flat=True),
+        *models.Review.objects.filter(is_due=True).values_list("job_id", flat=True),
+    }
     for ids in bulk.batches(sorted(due, reverse=True)):
         for batch in _by_size(list(Job.objects.filter(id__in=ids).order_by("-last_seen"))):
             with bulk.no_garbage_collection():
@@ -44,7 +47,7 @@ def _notice_new_thresholds() -> None:
     if bulk.state().basis.get("thresholds") != thresholds:
         with bulk.writing() as state:
             oldest = models.Timeline.objects.order_by("start").values_list("start", flat=True).first() or 0
-            Job.objects.filter(is_reviewed=True, first_seen__gte=oldest, device_seconds__gt=0).update(is_reviewed=False)
+            models.Review.objects.filter(is_due=False, job__first_seen__gte=oldest).update(is_due=True)
             state.basis["thresholds"] = thresholds
 
 
@@ -62,7 +65,7 @@ def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
 def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
     # Once its timeline is pruned, a job keeps the review that it has.
     done = {job.id: job for job in jobs if _is_whole(job, found[job.id])}
-    reviews = [(job.id, job.last_seen, sparkline(found[job.id])) for job in done.values()]
+    reviews = [(job.id, job.last_seen, False, sparkline(found[job.id])) for job in done.values()]
     findings = [(job.id, *one) for job in done.values() for one in _review(job, found[job.id])]
     was = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
     with bulk.writing():
@@ -73,9 +76,9 @@ def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
         bulk.write(
             models.Finding._meta.db_table, ["job_id", *Finding._fields], [r for r in findings if r[0] in current]
         )
-        columns = ["job_id", "until", "sparkline"]
+        columns = ["job_id", "until", "is_due", "sparkline"]
         bulk.write(models.Review._meta.db_table, columns, [r for r in reviews if r[0] in current], key=["job_id"])
-        Job.objects.filter(id__in=current, is_reviewed=False).update(is_reviewed=True)
+        models.Review.objects.filter(job_id__in=current.difference(done)).update(is_due=False)
 
 
 def _is_whole(job: Job, timeline: JobTimeline) -> bool:
@@ -84,15 +87,19 @@ def _is_whole(job: Job, timeline: JobTimeline) -> bool:
 
 
 def _review(job: Job, timeline: JobTimeline) -> list[Finding]:
+    limits = settings.FINDING_THRESHOLDS
+    if job.is_snapshot or (job.end - job.start < 60 * limits.shortest_minutes and not timeline.xids):
+        return []
     devices, memory = [one.device for one in timeline.devices], [one.memory_mib for one in timeline.devices]
     activity = Activity.of(devices, memory, np.array(timeline.times, float), timeline.values, job.engine_seconds > 0)
     errors = [Error(xid.time, xid.node, xid.gpu, xid.code) for xid in timeline.xids]
-    return [] if job.is_snapshot else review(job, activity, errors, not job.is_complete, settings.FINDING_THRESHOLDS)
+    return review(job, activity, errors, not job.is_complete, limits)
 
 
 def findings(job: Job) -> list[Finding]:
     """Up to date: a job that has changed since its review is looked at afresh."""
-    timeline = None if job.is_reviewed and job.is_complete else timelines.of_job(job, MOST_BUCKETS)
+    is_current = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
+    timeline = None if is_current else timelines.of_job(job, MOST_BUCKETS)
     if timeline and _is_whole(job, timeline):
         found = _review(job, timeline)
     else:

@@ -55,9 +55,28 @@ def _carries_on(earlier: Measurement | None, later: Measurement, beside: list[Me
 
 def replace(state: models.State, window: Window, changes: Changes, source: str = "", overwrite: bool = False) -> None:
     """Stores an hour read from its start. With a `source`, the read is final: no more samples are expected."""
+    replace_several(state, [(window, source)], changes, overwrite)
+
+
+def replace_several(state: models.State, reads: list[tuple[Window, str]], changes: Changes, overwrite: bool) -> None:
+    """Links once for all of them, which spares rewriting each long job for every hour."""
+    reads = [(window, source) for window, source in reads if window.end >= _hour(window).read_until]
+    outdated = [one for window, source in reads for one in _replace_hour(state, window, source, overwrite)]
+    raw_ids = {one.raw_id for one in outdated}
+    for window, _ in reads:
+        # Whether a gap in a job counts as held depends on what else was seen on the device meanwhile,
+        # and whether a snapshot gives way on which hours have been read.
+        spanning = Q(closed_at__gt=window.start) | Q(closed_at=None)
+        unsure = models.Job.objects.filter(spanning, Q(has_gaps=True) | Q(is_snapshot=True), start__lt=window.end)
+        raw_ids.update(unsure.values_list("raw_id", flat=True))
+    linking.relink(state, raw_ids, changes, [one for window, _ in reads for one in window.measurements])
+    _forget_nodes({(one.cluster, one.node) for one in outdated}.difference(*(window.nodes for window, _ in reads)))
+    close_quiet_jobs(state, changes)
+
+
+def _replace_hour(state: models.State, window: Window, source: str, overwrite: bool) -> list[Measurement]:
+    """Stores all but the window's measurements, and returns those that they replace."""
     record = _hour(window)
-    if window.end < record.read_until:
-        return
     stored = rows.load(hour=window.hour)
     kept = set() if overwrite else _better_as_stored(stored, window)
     # The last reading of the hour before reaches into this one, which does not make it an hour with data.
@@ -81,15 +100,7 @@ def replace(state: models.State, window: Window, changes: Changes, source: str =
     if source and gave_data and source not in record.sources:
         record.sources.append(source)
     _store_by_node(state, window, record, [one for one in stored if (one.cluster, one.node) in kept])
-
-    # Whether a gap in a job counts as held depends on what else was seen on the device meanwhile,
-    # and whether a snapshot gives way on which hours have been read.
-    spanning = Q(closed_at__gt=window.start) | Q(closed_at=None)
-    unsure = Q(has_gaps=True) | Q(is_snapshot=True)
-    gapped = models.Job.objects.filter(spanning, unsure, start__lt=window.end).values_list("raw_id", flat=True)
-    linking.relink(state, {*gapped, *(one.raw_id for one in outdated)}, changes, window.measurements)
-    _forget_nodes({(one.cluster, one.node) for one in outdated} - window.nodes.keys())
-    close_quiet_jobs(state, changes)
+    return outdated
 
 
 def _better_as_stored(stored: list[Measurement], window: Window) -> set[NodeKey]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from gpustats.accounting.devices import Device, is_address, short_name
 from gpustats.accounting.samples import Metric, Source
@@ -43,9 +44,11 @@ def names(*metrics: Metric) -> list[str]:
 
 
 def describe(labels: Labels, metric_name: str) -> Source:
+    # Prometheus renames an exporter's label when the scrape configuration sets the same one.
+    own = {**labels, **{name[9:]: value for name, value in labels.items() if name.startswith("exported_") and value}}
+
     def label(name: str) -> str:
-        # Prometheus renames an exporter's label when the scrape configuration sets the same one.
-        return (labels.get("exported_" + name) or labels.get(name) or "").replace("\0", "").strip()
+        return own[name].replace("\0", "").strip() if name in own else ""
 
     hostname = label("Hostname")
     if not hostname or short_name(hostname).lower() in LOOPBACK:
@@ -69,6 +72,7 @@ def job_id(text: str) -> str:
     return found[1] if found else ""
 
 
+@lru_cache(maxsize=16_384)
 def _node(hostname: str, instance: str) -> str:
     name = short_name(hostname)
     if name and name.lower() not in LOOPBACK:

@@ -59,6 +59,8 @@ def unused_gpus(job: Activity, limits: Thresholds) -> tuple[Finding | None, Acti
 
 
 def imbalance(job: Activity, limits: Thresholds) -> tuple[Finding | None, Activity]:
+    if len(job.devices) == 1:
+        return None, job
     means = job.device_means
     typical = int(np.argsort(means)[len(means) // 2])
     # The yardstick is the typical device, unless one alone does most of the work.

@@ -1,7 +1,8 @@
 """The part of a job that no finding has claimed yet."""
 
 from collections import defaultdict
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -45,30 +46,31 @@ class Activity:
         return kept.during(np.flatnonzero(kept.seconds.any(axis=0)))
 
     def during(self, buckets: slice | Ints) -> "Activity":
-        return replace(self, **{one.name: getattr(self, one.name)[..., buckets] for one in fields(self)[2:]})
+        arrays = (self.times, self.seconds, self.idle_seconds, self.use)
+        return Activity(self.devices, self.memory_mib, *(array[..., buckets] for array in arrays))
 
-    @property
+    @cached_property
     def wall(self) -> Floats:
         """The measured seconds of each bucket."""
         return np.asarray(self.seconds.max(axis=0, initial=0))
 
-    @property
+    @cached_property
     def duration(self) -> float:
         return float(self.wall.sum())
 
-    @property
+    @cached_property
     def card_seconds(self) -> Floats:
         return np.asarray(self.seconds * [[device.fraction] for device in self.devices])
 
-    @property
+    @cached_property
     def wasted(self) -> float:
         return float((self.card_seconds * (1 - self.use / 100)).sum())
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return float((self.use * self.seconds).sum() / max(self.seconds.sum(), 1e-9))
 
-    @property
+    @cached_property
     def device_means(self) -> Floats:
         return np.asarray((self.use * self.seconds).sum(axis=1) / np.maximum(self.seconds.sum(axis=1), 1e-9))
 

@@ -18,7 +18,7 @@ def idle_ends(job: Activity, limits: Thresholds) -> tuple[Activity | None, Activ
     peak = job.use.max(axis=0)
     if not (peak >= limits.idle_percent).any():
         return None, job, None
-    working = peak >= max(limits.idle_percent, 0.08 * np.percentile(peak[peak >= limits.idle_percent], 90))
+    working = peak >= max(limits.idle_percent, 0.08 * _percentile(peak[peak >= limits.idle_percent], 90))
     work = job.wall * peak / 100 * working
     first, last = (
         _quiet_prefix(work, working, job.wall),
@@ -44,12 +44,17 @@ def _quiet_prefix(work: Floats, working: Mask, wall: Floats) -> int:
     return int(quiet[-1]) + 1 if len(quiet) else 0
 
 
+def _percentile(values: Floats, percent: int) -> float:
+    """NumPy's own costs twenty times as much on arrays this small."""
+    return float(np.sort(values)[(len(values) - 1) * percent // 100])
+
+
 def _longest(marked: Mask, wall: Floats) -> float:
     return float(np.bincount(np.cumsum(~marked), wall * marked).max(initial=0))
 
 
 def _stretches(marked: Mask) -> int:
-    return int((np.diff(marked.astype(int), prepend=0) == 1).sum())
+    return int(marked[:1].sum() + (marked[1:] > marked[:-1]).sum())
 
 
 def idle_start(idle: Activity) -> Finding:
@@ -75,13 +80,15 @@ def stalls(job: Activity, limits: Thresholds) -> Finding | None:
     awake = job.seconds - job.idle_seconds
     if not (awake > 1).any():
         return None
-    most_awake = awake >= np.percentile(awake[awake > 1], 70)
-    level = min(float(np.percentile((job.use * job.seconds)[most_awake] / awake[most_awake], 80)), 100)
+    most_awake = awake >= _percentile(awake[awake > 1], 70)
+    level = min(_percentile((job.use * job.seconds)[most_awake] / awake[most_awake], 80), 100)
     if level < WORKING_LEVEL:
         return None
     # A wait need not reach 0%, and takes part of the minutes on either side too.
     dip = (job.use < 0.3 * level) & (job.seconds > 0)
-    near = dip | np.pad(dip[:, 1:], ((0, 0), (0, 1))) | np.pad(dip[:, :-1], ((0, 0), (1, 0)))
+    near = dip.copy()
+    near[:, :-1] |= dip[:, 1:]
+    near[:, 1:] |= dip[:, :-1]
     waiting = np.maximum(job.idle_seconds, near * job.seconds * (1 - job.use / level))
     share = float(waiting.sum() / job.seconds.sum())
     by_bucket = waiting.sum(axis=0) / job.seconds.sum(axis=0)

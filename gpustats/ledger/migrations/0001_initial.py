@@ -69,7 +69,6 @@ class Migration(migrations.Migration):
                 ('is_suspended', models.BooleanField(default=False)),
                 ('is_active', models.BooleanField(default=True)),
                 ('has_gaps', models.BooleanField(default=False)),
-                ('is_reviewed', models.BooleanField(default=False)),
                 ('last_run', models.ForeignKey(db_constraint=False, db_index=False, null=True, on_delete=django.db.models.deletion.DO_NOTHING, related_name='+', to='jobs.run')),
             ],
             options={
@@ -163,17 +162,6 @@ class Migration(migrations.Migration):
             options={
                 'db_table': 'gpustats_hour',
                 'indexes': [models.Index(condition=models.Q(('is_settled', False)), fields=['start'], name='hour_unsettled')],
-            },
-        ),
-        migrations.CreateModel(
-            name='Review',
-            fields=[
-                ('job', models.OneToOneField(db_constraint=False, on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='ledger.job')),
-                ('until', models.FloatField()),
-                ('sparkline', models.BinaryField()),
-            ],
-            options={
-                'db_table': 'gpustats_review',
             },
         ),
         migrations.CreateModel(
@@ -337,6 +325,19 @@ class Migration(migrations.Migration):
                 'constraints': [models.UniqueConstraint(fields=('time', 'cluster', 'node', 'gpu'), name='xid_identity')],
             },
         ),
+        migrations.CreateModel(
+            name='Review',
+            fields=[
+                ('job', models.OneToOneField(db_constraint=False, on_delete=django.db.models.deletion.CASCADE, primary_key=True, serialize=False, to='ledger.job')),
+                ('until', models.FloatField(null=True)),
+                ('is_due', models.BooleanField()),
+                ('sparkline', models.BinaryField(null=True)),
+            ],
+            options={
+                'db_table': 'gpustats_review',
+                'indexes': [models.Index(condition=models.Q(('is_due', True)), fields=['is_due'], name='review_due')],
+            },
+        ),
         migrations.AddIndex(
             model_name='job',
             index=models.Index(fields=['raw_id'], name='job_raw_id'),
@@ -355,11 +356,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='job',
-            index=models.Index(fields=['closed_waste'], name='job_closed_waste'),
-        ),
-        migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('is_reviewed', False)), fields=['id'], name='job_unreviewed'),
+            index=models.Index(condition=models.Q(('closed_waste__isnull', False)), fields=['closed_waste'], name='job_closed_waste'),
         ),
         migrations.AddIndex(
             model_name='job',
