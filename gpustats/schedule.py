@@ -24,6 +24,7 @@ def tasks() -> dict[str, float]:
         "gpustats.ledger.upkeep.on_schedule": settings.CAPTURE_INTERVAL,
         # The controller forgets a finished job within minutes.
         "gpustats.ledger.slurm_sync.on_schedule": settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
+        "gpustats.policy.enforcing.on_schedule": settings.IDLE_POLICY.is_on and 60,
     }
     return {path: interval for path, interval in wanted.items() if interval and settings.HISTORY_ENABLED}
 

@@ -17,6 +17,20 @@ from tests.support.ledger import gpus
 from tests.support.product import installed, iso
 from tests.support.services import prometheus, write
 
+# Its clock stands still, so that the data stays fresh however slow the machine is.
+WORKER = """
+import os, time, django
+os.environ["DJANGO_SETTINGS_MODULE"] = "gpustats.settings"
+django.setup()
+from gpustats.ledger.models import State
+from gpustats.policy.enforcing import on_schedule
+time.time = lambda: {now}
+State.objects.update(cursor={now} - 60)
+print(flush=True)
+input()
+on_schedule()
+"""
+
 
 def test_mail_goes_to_the_accounts_address_or_else_to_the_domain(site):
     User.objects.create(username="ana", email="ana.lopez@lab.example.org")
@@ -148,8 +162,8 @@ def test_several_processes_and_a_restart_send_each_warning_once(mail, hook, engi
         write(url, alive(publish(runs)))
         product.run("capture")
         product.run("import-jobs", str(tmp_path / "jobs"))
-        code = "from gpustats.policy.enforcing import on_schedule; print(flush=True); input(); on_schedule()"
-        command = [sys.executable, "-m", "gpustats", "shell", "--no-imports", "-c", code]
+        code = WORKER.format(now=now)
+        command = [sys.executable, "-c", code]
         options = dict(env=product.env | policy, cwd=product.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         for count in (3, 1):
             workers = [subprocess.Popen(command, **options) for _ in range(count)]
