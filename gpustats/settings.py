@@ -1,18 +1,16 @@
 """Django's settings and ours. docs/settings.md describes each."""
 
 import re
-from fractions import Fraction
+from base64 import b64encode
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
-from zoneinfo import available_timezones
-
-import environ
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from gpustats import datadir
+from gpustats import setting_values as values
 from gpustats.accounting.findings.kinds import Thresholds
-from gpustats.environment import Environment, existing_file, items, number, url
+from gpustats.environment import Environment, existing_file, items, number
 from gpustats.errors import UserError
 from gpustats.policy import config as policy
 from gpustats.resources import bundled
@@ -21,65 +19,9 @@ from gpustats.telemetry import selectors
 env = Environment(Path(".env"))
 DATA_DIR, SECRET_KEY = datadir.prepare(env.text("GPUSTATS_DATA_DIR"))
 
-
-def _database(text: str) -> dict[str, Any]:
-    config: dict[str, Any] = environ.Env.db_url_config(url(text, ("postgres", "postgresql")))
-    # Parameters that only the original's Node clients understand.
-    options = {k: v for k, v in config.get("OPTIONS", {}).items() if k not in ("schema", "pgbouncer", "ssl")}
-    if str(config.get("OPTIONS", {}).get("ssl")).lower() in ("true", "1") or options.get("sslmode") == "no-verify":
-        options["sslmode"] = "require"
-    if not config["NAME"] and not config["USER"]:
-        raise ValueError("it names no database")
-    return config | {"NAME": config["NAME"] or config["USER"], "OPTIONS": {"connect_timeout": 5} | options}
-
-
-def _time_zone(text: str) -> str:
-    if text not in available_timezones():
-        raise ValueError(f"{text!r} is not a time zone such as Europe/Oslo")
-    return text
-
-
-def _headers(text: str) -> dict[str, str]:
-    pairs = [item.partition(":") for item in text.split(";") if item.strip()]
-    named = all(colon and re.fullmatch(r"[\w.-]+", name.strip()) for name, colon, _ in pairs)
-    if not text.isascii() or not text.isprintable() or not named:
-        raise ValueError("it must look like 'X-Scope-OrgID: hpc; Other-Header: value'")
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
-def _secret(text: str) -> str:
-    if not text.isascii() or not text.isprintable():
-        raise ValueError("it must be one line of ASCII")
-    return text
-
-
-def _fractions(text: str) -> dict[str, float]:
-    try:
-        pairs = [item.split("=") for item in items(text)]
-        found = {kind.strip().lower(): float(Fraction(part.strip())) for kind, part in pairs}
-        if all(0 < part <= 1 for part in found.values()):
-            return found
-    except (ValueError, ZeroDivisionError):
-        pass
-    raise ValueError(f"{text!r} is not a list such as shard=1/8,a100_half=0.5, with each part above 0 and at most 1")
-
-
-def _host(text: str) -> str:
-    host = f"[{text}]" if text.count(":") > 1 and "[" not in text else text
-    if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", host):
-        raise ValueError("it must be a host name or address alone; SLURM_PROTOCOL and SLURM_SERVER_PORT give the rest")
-    return host
-
-
-def _api_version(text: str) -> str:
-    if not (found := re.fullmatch(r"v?0\.0\.([0-9]{2})", text.lower())) or int(found[1]) < 38:
-        raise ValueError(f"{text!r} is not a version from v0.0.38 on")
-    return f"v0.0.{found[1]}"
-
-
 PROMETHEUS_URL = env.url("PROMETHEUS_URL", "http", "https")
-PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", _secret, "")
-PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", _headers, {})
+PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", values.secret, "")
+PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", values.headers, {})
 PROMETHEUS_CA_FILE = env.get("GPUSTATS_PROMETHEUS_CA_FILE", existing_file, "")
 
 _cluster = env.get("GPU_METRICS_CLUSTER", selectors.for_cluster, selectors.Filter())
@@ -88,16 +30,16 @@ CAPTURE_FILTER = env.get("GPU_METRICS_CAPTURE_LABEL_FILTER", selectors.parse, LI
 CAPTURE_FILTER_SOURCE = "metrics-env" if LIVE_FILTER.matchers else "none"
 if env.text("GPU_METRICS_CAPTURE_LABEL_FILTER"):
     CAPTURE_FILTER_SOURCE = "capture-env"
-CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", _secret, "")
+CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", values.secret, "")
 CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest=86_400)
 
-_slurm_host = env.get("SLURM_SERVER", _host, "")
+_slurm_host = env.get("SLURM_SERVER", values.host, "")
 _slurm_port = int(env.number("SLURM_SERVER_PORT", 6820, lowest=1, highest=65_535))
 SLURM_URL = _slurm_host and f"{env.choice('SLURM_PROTOCOL', 'http', 'https')}://{_slurm_host}:{_slurm_port}"
 SLURM_SOURCE = "sacct" if env.choice("GPUSTATS_SLURM_SOURCE", "rest", "sacct") == "sacct" else SLURM_URL and "rest"
-SLURM_API_VERSION = env.get("SLURM_API_VERSION", _api_version, "")
-SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", _secret, "")
-SLURM_API_TOKEN = env.get("SLURM_API_TOKEN", _secret, "")
+SLURM_API_VERSION = env.get("SLURM_API_VERSION", values.api_version, "")
+SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", values.secret, "")
+SLURM_API_TOKEN = env.get("SLURM_API_TOKEN", values.secret, "")
 SLURM_TOKEN_FILE = env.text("GPUSTATS_SLURM_TOKEN_FILE")  # may be gone for a moment as it rotates
 SLURM_CA_FILE = env.get("GPUSTATS_SLURM_CA_FILE", existing_file, "")
 SLURM_CLUSTERS = env.items("GPUSTATS_SLURM_CLUSTERS")
@@ -106,8 +48,8 @@ SLURM_CONF = env.text("SLURM_CONF")
 GPU_ROUTES_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_GPU_UTILIZATION", True)
 HISTORY_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN", True)
 PUBLIC_API = env.choice("GPUSTATS_PUBLIC_API", "local", "true", "false")
-TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", _time_zone, "UTC")
-GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", _fractions, {})
+TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", values.time_zone, "UTC")
+GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", values.fractions, {})
 WEB_WORKERS = int(env.number("GPUSTATS_WEB_WORKERS", 2, lowest=1, highest=64))
 CURRENCY = env.text("GPUSTATS_CURRENCY", "USD")
 PRICE_PER_KWH = env.get("GPUSTATS_PRICE_PER_KWH", lambda text: number(text, 0, 1e6), None)
@@ -134,7 +76,7 @@ _sqlite = {
     },
 }
 DATABASES = {
-    "default": env.get("SLURM_JOB_METRICS_DATABASE_URL", _database, _sqlite)
+    "default": env.get("SLURM_JOB_METRICS_DATABASE_URL", values.database, _sqlite)
     | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 }
 CACHES = {
@@ -147,7 +89,9 @@ CACHES = {
 }
 
 _passwords = [urlsplit(one).password or "" for one in (PROMETHEUS_URL, REDIS_URL)]
+_login = unquote_to_bytes(urlsplit(PROMETHEUS_URL).netloc.rpartition("@")[0])
 SECRETS = [
+    b64encode(_login if b":" in _login else _login and _login + b":").decode(),  # as a proxy's error may repeat it
     *(value for name, value in env.values.items() if re.fullmatch(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)", name)),
     *(value for name, value in PROMETHEUS_HEADERS.items() if name.lower() != "x-scope-orgid"),
     *IDLE_POLICY.secrets,

@@ -7,8 +7,6 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 
-from gpustats.accounting.words import in_words as in_words
-
 DAY = 86_400
 LATEST = 7_258_118_400  # the year 2200
 UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}

@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from gpustats import quick
 from gpustats.access.models import Grant, Role, Token, digest
 from gpustats.ledger.models import Job
 
@@ -38,7 +39,7 @@ def visible_jobs(caller: Caller) -> QuerySet[Job]:
 
 
 def from_token(secret: str) -> Caller | None:
-    token = next(iter(Token.objects.filter(digest=digest(secret))), None)
+    token = next(iter(quick.rows(Token, "digest", digest(secret))), None)
     if token is None or token.status != "valid":
         return None
     now = timezone.now()

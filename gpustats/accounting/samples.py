@@ -1,7 +1,7 @@
 """Raw samples as arrays, in the same units whichever exporter they came from."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-class Metric(Enum):
+class Metric(IntEnum):
     UTILIZATION = auto()  # percent
     ENGINE = auto()  # percent
     TENSOR = auto()  # percent

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import orjson
@@ -39,9 +40,13 @@ class Params(serializers.Serializer[Any]):
     @classmethod
     def read(cls, query: Mapping[str, Any]) -> dict[str, Any]:
         """An empty parameter is one that was not given, as in a submitted form."""
-        params = cls(data={name: value for name, value in query.items() if value != ""})
-        params.is_valid(raise_exception=True)
-        return dict(params.validated_data)
+        return dict(_shared(cls).run_validation({name: value for name, value in query.items() if value != ""}))
+
+
+@cache
+def _shared(params: type[Params]) -> Params:
+    """Building a serializer's fields costs more than a small query, and validating keeps no state."""
+    return params()
 
 
 def job_id() -> Text:

@@ -11,6 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 import gpustats.settings
 from gpustats import times
+from gpustats.accounting.words import in_words
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.ledger import bulk, reading
 from gpustats.ledger.models import Task
@@ -69,16 +70,16 @@ def capture() -> Verdict:
     if cursor is None:
         return Verdict("fault" if error else "warning", f"Capture has read nothing yet.{failed}", mend)
     lag, kept = time.time() - cursor, probes.retention()
-    keeps = f"keeps {times.in_words(kept)}" if kept else "does not say how long it keeps samples"
-    saw = f"Capture is {times.in_words(lag)} behind, and Prometheus {keeps}."
+    keeps = f"keeps {in_words(kept)}" if kept else "does not say how long it keeps samples"
+    saw = f"Capture is {in_words(lag)} behind, and Prometheus {keeps}."
     if lag < -reading.LAG:
         saw = f"Capture has read to {times.iso(cursor)}, which is in the future."
         return Verdict("fault", saw, "Set this machine's clock. Once that time has passed, backfill up to it.")
     if kept and lag > kept:
-        return Verdict("fault", f"{saw} Up to {times.in_words(lag - kept)} has expired unread.{failed}", mend)
+        return Verdict("fault", f"{saw} Up to {in_words(lag - kept)} has expired unread.{failed}", mend)
     overdue = lag - reading.LAG - settings.CAPTURE_INTERVAL
     if kept and lag > kept / 2:
-        return Verdict("fault", f"{saw} Unread samples expire in {times.in_words(kept - lag)}.{failed}", mend)
+        return Verdict("fault", f"{saw} Unread samples expire in {in_words(kept - lag)}.{failed}", mend)
     if overdue > LATE or error:
         return Verdict("fault" if overdue > STOPPED else "warning", saw + failed, mend)
     return Verdict("ok", saw)

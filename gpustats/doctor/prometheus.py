@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from gpustats import times
+from gpustats.accounting.words import in_words
 from gpustats.doctor.verdicts import Verdict, some
 from gpustats.ledger import reading
 from gpustats.telemetry import live, probes
@@ -22,7 +22,7 @@ def clock() -> Verdict:
     skew = probes.clock_skew()
     if abs(skew) <= SKEW_ALLOWED:
         return Verdict("ok", f"Prometheus's clock is within {SKEW_ALLOWED} s of this machine's.")
-    saw = f"Prometheus's clock is {times.in_words(abs(skew))} {'ahead of' if skew > 0 else 'behind'} this machine's."
+    saw = f"Prometheus's clock is {in_words(abs(skew))} {'ahead of' if skew > 0 else 'behind'} this machine's."
     # Past this, capture reads time that has not been scraped yet.
     return Verdict("fault" if abs(skew) > reading.LAG else "warning", saw, "Run NTP on both machines.")
 

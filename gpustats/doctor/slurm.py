@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from gpustats import times
+from gpustats.accounting.words import in_words
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.telemetry.probes import Sighting
 from jobs import gres, hostlist, sync
@@ -42,7 +43,7 @@ def answers() -> Verdict:
     is_fixed = settings.SLURM_SOURCE == "rest" and not settings.SLURM_TOKEN_FILE
     if is_fixed and (left := _expiry(settings.SLURM_API_TOKEN) - now) < TOKEN_NOTICE:
         mend = "Have cron renew it in GPUSTATS_SLURM_TOKEN_FILE; docs/slurm.md says how."
-        return Verdict("warning", f"{saw} It expires in {times.in_words(left)}.", mend)
+        return Verdict("warning", f"{saw} It expires in {in_words(left)}.", mend)
     return Verdict("ok", saw)
 
 

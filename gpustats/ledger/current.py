@@ -11,9 +11,10 @@ import numpy as np
 from django.conf import settings
 from django.core.cache import cache
 from django.db import InterfaceError, OperationalError
-from django.db.models import F, Q, QuerySet, Subquery, Sum, Value
+from django.db.models import F, Q, Subquery, Sum, Value
 from django.db.models.functions import Greatest
 
+from gpustats import quick
 from gpustats.accounting import figures, timeline
 from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.grid import Grid
@@ -49,7 +50,9 @@ class Found:
 
 def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
     """The newest job with this id in each cluster, and why a source could not be asked, if so."""
-    stored, failure = _stored(Job.objects.filter(queries.has_id(job_id)))
+    stored, failure = _stored(
+        lambda: quick.rows(Job, "raw_id", job_id) if job_id.isdigit() else Job.objects.filter(queries.has_id(job_id))
+    )
     found = {job.cluster: Found("database", None, job) for job in stored if job.gpu_seconds}
     ask = Asker()
     try:
@@ -65,10 +68,10 @@ def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
     return list(found.values()), failure
 
 
-def _stored(jobs: QuerySet[Job]) -> tuple[list[Job], Exception | None]:
+def _stored(jobs: Callable[[], Iterable[Job]]) -> tuple[list[Job], Exception | None]:
     """Oldest first. A database that is down leaves the live figures."""
     try:
-        return list(jobs.order_by("start")) if settings.HISTORY_ENABLED else [], None
+        return sorted(jobs(), key=lambda job: job.start) if settings.HISTORY_ENABLED else [], None
     except (OperationalError, InterfaceError) as error:
         return [], error
 
@@ -123,7 +126,7 @@ def _running_in_prometheus() -> tuple[str, list[Found]]:
     ask = Asker()
     tier, running = live.running_jobs(ask)
     still_seen = Q(closed_at=None, last_seen__gte=Subquery(State.objects.values("horizon")[:1]))
-    stored, _ = _stored(Job.objects.filter(Q(raw_id__in={one.job_id for one in running}) | still_seen))
+    stored, _ = _stored(lambda: Job.objects.filter(Q(raw_id__in={one.job_id for one in running}) | still_seen))
     found = with_stored(tier, running, stored)
     if tier != "rules":
         return tier, found

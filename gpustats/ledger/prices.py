@@ -3,14 +3,14 @@
 import re
 from functools import cache
 
-from gpustats import times
+from gpustats import quick, times
 from gpustats.ledger.models import Price
 
 
 class PriceList:
     def __init__(self) -> None:
         # The first that applies wins: a partition's own, then the closest model, then the latest.
-        prices = sorted(Price.objects.all(), key=lambda p: (bool(p.partition), len(p.model), p.since), reverse=True)
+        prices = sorted(quick.rows(Price), key=lambda p: (bool(p.partition), len(p.model), p.since), reverse=True)
         self.prices = [(times.midnight(price.since), price) for price in prices]
         self.per_hour = cache(self._per_hour)
 

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from django.conf import settings
 
 from gpustats import times
+from gpustats.accounting.words import in_words
 from gpustats.policy import decision
 from gpustats.policy.decision import Step
 from jobs.models import Run
@@ -24,7 +25,7 @@ class Notice:
     @property
     def subject(self) -> str:
         """Leaves the job's name out, which chat servers would read as markup."""
-        job, idle = plain(self.run.display_id), times.in_words(self.until - self.since)
+        job, idle = plain(self.run.display_id), in_words(self.until - self.since)
         if self.step == Step.CANCEL:
             return f"Job {job} was cancelled: its GPUs were idle for {idle}"
         opening = "Job" if self.step == Step.FIRST else "Second warning: job"

@@ -67,6 +67,20 @@ def describe(labels: Labels, metric_name: str) -> Source:
     return Source(device, job_id(label("hpc_job")))
 
 
+class Sources:
+    """Describes each set of labels once, however many metrics carry it."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self.indices: dict[tuple[str, ...], int] = {}
+
+    def index(self, labels: Labels, metric_name: str) -> int:
+        found = self.indices.setdefault((*labels, *labels.values()), len(self.sources))
+        if found == len(self.sources):
+            self.sources.append(describe(labels, metric_name))
+        return found
+
+
 def job_id(text: str) -> str:
     found = JOB_ID.fullmatch(text.strip())
     return found[1] if found else ""

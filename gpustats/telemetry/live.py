@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from time import time
+from time import monotonic, time
 
 from django.conf import settings
 
@@ -19,6 +19,9 @@ USE = (Metric.UTILIZATION, Metric.ENGINE)
 NOW = (*USE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 RULES = ["job:gpu_utilization:current_avg", "job:gpu_memory:current_avg_pct", "job:gpu_count:current"]
 FRESH = 75
+
+# Most of a request's time is its queries, so a site without rules is not asked for them on every one.
+_no_rules_until: dict[str, float] = {}
 
 
 @dataclass
@@ -42,10 +45,12 @@ class JobNow:
 
 def running_jobs(ask: Asker, job_id: str | None = None) -> tuple[str, list[JobNow]]:
     """The tier that answered, and one job or all of them. Raises only if the last tier fails."""
-    if settings.LIVE_FILTER.suits_rules:
+    if settings.LIVE_FILTER.suits_rules and _no_rules_until.get(settings.PROMETHEUS_URL, 0) < monotonic():
         try:
             if found := _from_rules(ask, job_id):
                 return "rules", found
+            if not ask(f"count({settings.LIVE_FILTER.select(RULES[2:])})", BUDGET / 4):
+                _no_rules_until[settings.PROMETHEUS_URL] = monotonic() + 3
         except PrometheusError:
             pass
     return "direct", jobs_on(devices(ask, None if job_id is None else [job_id]))
@@ -74,10 +79,15 @@ def devices(ask: Asker, job_ids: list[str] | None = None) -> list[DeviceNow]:
     select, names = settings.LIVE_FILTER.select, dialects.names(*NOW)
     if job_ids is None:
         return _current(ask(select(names)))
-    pattern = rf"\s*({'|'.join(map(literal, job_ids))})\s*"
+    anyhow = rf"\s*({'|'.join(map(literal, job_ids))})\s*"
+    # Prometheus looks a plain list of values up, but tries a pattern on every job id that it has.
+    usual = "|".join(
+        before + literal(one) + after for one in job_ids for before in ("", " ") for after in ("", " ", "\r")
+    )
     found: list[DeviceNow] = []
-    for label in ("hpc_job", "job_id", "exported_hpc_job"):
-        found += _current(ask(select(names, Matcher(label, "=~", pattern))))
+    for label, pattern in (("hpc_job", usual), ("job_id", anyhow), ("hpc_job", anyhow), ("exported_hpc_job", anyhow)):
+        known = {one.device for one in found}
+        found += [one for one in _current(ask(select(names, Matcher(label, "=~", pattern)))) if one.device not in known]
         if {job_id for one in found for job_id in one.job_ids}.issuperset(job_ids):
             break
     return [one for one in found if not set(one.job_ids).isdisjoint(job_ids)]
@@ -100,9 +110,13 @@ def jobs_on(current: Iterable[DeviceNow]) -> list[JobNow]:
 def node(ask: Asker, name: str) -> list[DeviceNow]:
     """A node's devices with their current jobs and five-minute mean utilization."""
     wanted = short_name(name).lower()
-    pattern = rf"(?i){literal(wanted)}([.:].*)?"
+    exact = rf"{literal(short_name(name))}([.:].*)?"
     result: list[Series] = []
-    for label in dialects.HOST_LABELS:
+    # Ignoring case makes Prometheus try every host name that it has, so that comes second.
+    tries = [(label, exact) for label in dialects.HOST_LABELS[:2]] + [
+        (label, f"(?i){exact}") for label in dialects.HOST_LABELS
+    ]
+    for label, pattern in tries:
         result += ask(settings.LIVE_FILTER.select(dialects.names(*USE), Matcher(label, "=~", pattern)) + "[5m]")
         if any(series["values"][-1][0] > time() - FRESH for series in result):
             break  # otherwise the node may have changed labels a moment ago
@@ -111,15 +125,18 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
 
 def _current(result: list[Series]) -> list[DeviceNow]:
     samples = [series.get("values") or [series["value"]] for series in result]
-    names = [series["metric"]["__name__"] for series in result]
-    sources = [dialects.describe(series["metric"], name) for series, name in zip(result, names, strict=True)]
+    names = [series["metric"].pop("__name__") for series in result]
+    known = dialects.Sources()
+    sources = [known.sources[known.index(series["metric"], name)] for series, name in zip(result, names, strict=True)]
     values: dict[Device, dict[Metric, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
     sightings: dict[Device, list[tuple[float, str]]] = defaultdict(list)
     for source, name, own in zip(dialects.unify(sources, [own[-1][0] for own in samples]), names, samples, strict=True):
         metric = dialects.METRICS[name]
-        numbers = [(moment, float(text) * dialects.SCALES[metric]) for moment, text in own]
-        values[source.device][metric].update(pair for pair in numbers if 0 <= pair[1] <= CEILINGS[metric])
-        sightings[source.device] += [(moment, source.job_id) for moment, value in numbers if value == value][-1:]
+        scale, ceiling = dialects.SCALES[metric], CEILINGS[metric]
+        highest = 100 if metric in PERCENTAGES else ceiling
+        numbers = [(moment, float(text) * scale) for moment, text in own if text != "NaN"]
+        values[source.device][metric] |= {at: min(value, highest) for at, value in numbers if 0 <= value <= ceiling}
+        sightings[source.device] += [(moment, source.job_id) for moment, _ in numbers[-1:]]
     latest = {device: max(seen)[0] for device, seen in sightings.items() if seen}
     partitioned = {
         device.card: moment for device, moment in sorted(latest.items(), key=lambda p: p[1]) if device.instance
@@ -127,18 +144,13 @@ def _current(result: list[Series]) -> list[DeviceNow]:
     found = []
     for device in sorted(latest, key=lambda one: one.order):
         if device.instance or latest[device] > partitioned.get(device.card, 0) + FRESH:
-            means = {metric: _average(metric, own) for metric, own in values[device].items() if own}
+            means = {metric: sum(own.values()) / len(own) for metric, own in values[device].items() if own}
             job_ids = {job_id for moment, job_id in sightings[device] if job_id and moment == latest[device]}
             use = (
                 means.get(Metric.ENGINE) if device.instance else means.get(Metric.UTILIZATION, means.get(Metric.ENGINE))
             )
             found.append(DeviceNow(device, sorted(job_ids, key=int), use, _memory(means)))
     return found
-
-
-def _average(metric: Metric, samples: dict[float, float]) -> float:
-    highest = 100 if metric in PERCENTAGES else math.inf
-    return sum(min(value, highest) for value in samples.values()) / len(samples)
 
 
 def _memory(means: dict[Metric, float]) -> float | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpustats.accounting.samples import Column, Metric, Samples, Source
+from gpustats.accounting.samples import Column, Metric, Samples
 from gpustats.telemetry import dialects
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
 from gpustats.telemetry.selectors import Filter
@@ -90,8 +90,7 @@ class Decoder:
     """Gathers replies into arrays."""
 
     def __init__(self) -> None:
-        self.index: dict[tuple[str, ...], int] = {}
-        self.sources: list[Source] = []
+        self.known = dialects.Sources()
         self.parts: dict[Metric, list[Column]] = defaultdict(list)
 
     def add(self, result: list[Series], after: int, until: int) -> None:
@@ -103,24 +102,18 @@ class Decoder:
             values = [series["values"] for series in group]
             counts = list(map(len, values))
             flat = np.fromiter(map(float, chain.from_iterable(chain.from_iterable(values))), float, 2 * sum(counts))
-            source = np.repeat(np.array([self._source(series["metric"], name) for series in group], np.int32), counts)
+            source = np.repeat(
+                np.array([self.known.index(series["metric"], name) for series in group], np.int32), counts
+            )
             time = np.rint(flat[::2] * 1000).astype(np.int64)
             value = (np.clip(flat[1::2], -1e30, 1e30) * dialects.SCALES[metric]).astype(np.float32)
             self.parts[metric].append(Column(source, time, value).where((time > after * 1000) & (time <= until * 1000)))
 
-    def _source(self, labels: dict[str, str], name: str) -> int:
-        key = (*labels, *labels.values())
-        found = self.index.get(key)
-        if found is None:
-            found = self.index[key] = len(self.sources)
-            self.sources.append(dialects.describe(labels, name))
-        return found
-
     def samples(self) -> Samples:
         columns = {metric: Column.join(self.parts.pop(metric)) for metric in list(self.parts)}
-        first_seen, last_seen = np.full(len(self.sources), 2**62), np.zeros(len(self.sources), np.int64)
+        first_seen, last_seen = np.full(len(self.known.sources), 2**62), np.zeros(len(self.known.sources), np.int64)
         for column in columns.values():
             np.minimum.at(first_seen, column.source, column.time)
             np.maximum.at(last_seen, column.source, column.time)
-        sources = dialects.one_cluster_each(self.sources, first_seen.tolist(), last_seen.tolist())
+        sources = dialects.one_cluster_each(self.known.sources, first_seen.tolist(), last_seen.tolist())
         return Samples(dialects.unify(sources, last_seen.tolist()), columns)

@@ -10,7 +10,7 @@ FOLDERS = ["slurm_hooks", "infra"]
 
 
 class Command(command.Command):
-    help = "Write the Slurm hooks and the Prometheus rules into a folder"
+    help = "Write the Slurm hooks, Prometheus rules and deployment files into a folder"
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("folder", type=Path, metavar="DIR", help="gets slurm_hooks/ and infra/")

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.urls import reverse
 
 from gpustats import times
+from gpustats.accounting.words import in_words
 from gpustats.ledger.reviews import UNMEASURED
 
 register = template.Library()
@@ -52,7 +53,7 @@ def when(value: str | float | None) -> str:
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None or not _known(seconds) else times.in_words(seconds)
+    return UNKNOWN if seconds is None or not _known(seconds) else in_words(seconds)
 
 
 @register.filter

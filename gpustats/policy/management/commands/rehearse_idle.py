@@ -5,8 +5,9 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command, times
+from gpustats import command
 from gpustats.accounting.measurements import HOUR
+from gpustats.accounting.words import in_words
 from gpustats.ledger.models import Measurement
 from gpustats.policy import rehearsal
 from gpustats.policy.decision import Step
@@ -32,7 +33,7 @@ class Command(command.Command):
             raise CommandError("No job in this range has both samples and Slurm's record; try `gpustats backfill`.")
         policy = settings.IDLE_POLICY
         policy = policy if policy.is_on else replace(policy, mode="cancel")
-        terms = f"idle for {times.in_words(policy.after)}, {times.in_words(policy.grace)} between steps"
+        terms = f"idle for {in_words(policy.after)}, {in_words(policy.grace)} between steps"
         self.stdout.write(f"Rehearsing GPUSTATS_IDLE_POLICY={policy.mode}: {terms}.")
         found = rehearsal.rehearse(start, end, policy)
         for event in found.events:
