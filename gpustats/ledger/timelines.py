@@ -13,6 +13,7 @@ from gpustats.accounting.timeline import Channel, Track
 from gpustats.ledger import rows
 from gpustats.ledger.models import Job, XidEvent
 
+SLACK = 300
 MOST_CELLS = 500_000  # devices × buckets of one job
 
 
@@ -64,8 +65,11 @@ def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
 
 class _Builder:
     def __init__(self, job: Job, most_buckets: int) -> None:
-        self.first = int((job.first_seen or job.start) // 60)
-        self.minutes = max(int(-(-(job.last_seen or 0) // 60)) - self.first, 1)
+        start, end = job.first_seen or job.start, job.last_seen or job.end
+        # An outage at either end of the job is a gap to show; capture's lag and a scrape's delay are not.
+        start, end = job.start if start - job.start > SLACK else start, job.end if job.end - end > SLACK else end
+        self.first = int(start // 60)
+        self.minutes = max(int(-(-end // 60)) - self.first, 1)
         self.step = -(-self.minutes // max(min(most_buckets, MOST_CELLS // max(job.gpu_count, 1)), 1))
         self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first, self.minutes, self.step))
         self.latest: dict[tuple[str, str], tuple[Device, int | None]] = {}

@@ -4,7 +4,7 @@ from gpustats.api.shapes import device_shape, timeline_shape
 from gpustats.ledger import queries, timelines
 from gpustats.ledger.models import Hour, Job, Node
 from tests.support.cluster import Run, cut, publish, relabel
-from tests.support.ledger import append, gpus, hours, job, jobs, settle
+from tests.support.ledger import append, gpus, hours, job, jobs, record, settle
 from tests.support.product import HOUR, expect, iso
 from tests.support.product import MIDNIGHT as T
 
@@ -74,6 +74,13 @@ def test_timeline_shows_each_minute_with_gaps_as_gaps():
     assert [first[name][1] for name in ("memoryPct", "powerWatts", "temperatureC", "tensorPct")] == [25, 250, 65, 36]
     expect(device_shape(found.devices[1]), gpu="1", avgUtilization=30, memoryMiB=80_000, measuredHours=hours(1 / 3))
     assert timeline_shape(timelines.of_job(Job.objects.get(), 10))["stepSeconds"] == 180
+
+
+def test_timeline_shows_an_outage_at_the_end_of_the_job():
+    settle(publish([Run("1", gpus("a"), T, T + 600, 50)]), T, T + HOUR)
+    record("1", T, T + HOUR)
+    (device,) = timeline_shape(timelines.of_job(Job.objects.get(), 1500))["devices"]
+    assert device["utilization"][:10] == [50] * 10 and device["utilization"][11:] == [None] * 49
 
 
 def test_only_a_change_of_xid_is_an_event():
