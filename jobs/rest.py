@@ -128,7 +128,8 @@ class Rest:
         raise Unexplained(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
 
     def _send(self, method: str, path: str, query: dict[str, str], limit: int) -> tuple[int, str]:
-        headers = {"Accept": "application/json", "X-SLURM-USER-NAME": self.user, "X-SLURM-USER-TOKEN": self._token()}
+        token = self._token()
+        headers = {"Accept": "application/json", "X-SLURM-USER-NAME": self.user, "X-SLURM-USER-TOKEN": token}
         deadline, body = time.monotonic() + limit, bytearray()
         try:
             with requests.Session() as session:
@@ -146,6 +147,8 @@ class Rest:
         except requests.RequestException as error:
             cause = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
             raise Unreachable(f"slurmrestd at {self.url} {cause}; check it, SLURM_SERVER and its port.") from None
+        if not reply.ok and len(token) >= 8:  # a proxy's error may repeat it, and is cut short before it is shown
+            body = body.replace(token.encode(), b"***")
         return reply.status_code, files.decode(bytes(body))
 
     def _token(self) -> str:

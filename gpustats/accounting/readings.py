@@ -112,7 +112,8 @@ def _sightings(samples: Samples, device_of: Ints, job_of: Ints) -> tuple[Column,
     Utilization series do both. Other metrics stand in where there are none, so that the job is known, if unmeasured.
     """
     use = Column.join([samples.column(metric) for metric in USE])
-    has_use = np.bincount(use.source, minlength=len(device_of)) > 0
+    # Not by NaN alone, which may be only VictoriaMetrics's staleness marker.
+    has_use = np.bincount(use.source[~np.isnan(use.value)], minlength=len(device_of)) > 0
     if has_use.all():
         return use, has_use
     others = [column.where(~has_use[column.source]) for column in samples.columns.values()]

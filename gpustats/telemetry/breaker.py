@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import time
+from concurrent.futures import Future
 
 from django.core.cache import cache
 
@@ -26,17 +27,34 @@ class Asker:
         if left <= 0 or cache.get(key):
             raise Unanswered(f"Prometheus at {server.url} is not answering; check that it is healthy.")
         try:
-            return server.query(expression, min(timeout, left))
+            return _query_within(min(timeout, left), server, expression)
         except Unanswered:
             if timeout >= left and cache.add(key, True, HUNG_FOR):
                 threading.Thread(target=_watch, args=(server, key), daemon=True).start()
             raise
 
 
+def _query_within(seconds: float, server: Prometheus, expression: str) -> list[Series]:
+    """In a thread that may be left behind, since a socket's timeout starts afresh with every byte."""
+    outcome: Future[list[Series]] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(server.query(expression, seconds))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise Unanswered(f"Prometheus at {server.url} did not answer in time; check that it is healthy.") from None
+
+
 def _watch(server: Prometheus, key: str) -> None:
     for _ in range(int(WATCH_FOR / BUDGET)):
         try:
-            server.query("vector(1)", BUDGET)
+            _query_within(BUDGET, server, "vector(1)")
         except Unanswered:
             cache.set(key, True, HUNG_FOR)
             continue

@@ -13,6 +13,7 @@ from requests.auth import HTTPBasicAuth
 from urllib3 import Retry
 
 from gpustats.errors import UserError
+from gpustats.redaction import redact
 
 Series = dict[str, Any]
 
@@ -100,7 +101,8 @@ class Prometheus:
 
     def _refusal(self, response: requests.Response) -> PrometheusError:
         status = response.status_code
-        said = " ".join(str(_loads(response.content).get("error") or response.text).split())[:300]
+        # Before it is cut, as half a secret would not be recognized.
+        said = " ".join(redact(str(_loads(response.content).get("error") or response.text)[:10_000]).split())[:300]
         problem = f"Prometheus at {self.url} answered {status} ({said or response.reason})"
         if status in (401, 403):
             mend = "the password in PROMETHEUS_URL, GPUSTATS_PROMETHEUS_TOKEN or GPUSTATS_PROMETHEUS_HEADERS"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,12 @@ MATCHER = re.compile(
     r"""\s*([a-zA-Z_][a-zA-Z0-9_]*)\s*(=~|!~|!=|=)\s*("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)\s*(?:,|\Z)"""
 )
 ESCAPES = re.compile(r"""\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|.)""")
-PLAIN_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
+PLAIN_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'", "b": "\b", "f": "\f"}
+# Prometheus's patterns are RE2's. Python checks their structure, and these are where the two differ.
+RE2_ONLY = re.compile(r"(\\[pP](?:\{\w+\}|[CLMNPSZ])|\[:\w+:\])|(\\z)|\\.", re.S)
+ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]", re.S)
+PYTHON_ONLY = re.compile(r"\(\?(?![ims]*(-[ims]+)?:|[ims]+\)|P<[A-Za-z0-9_]+>).?|([*+?]|\{\d+,?\d*\})\+", re.S)
+MOST_REPEATS = 1000
 
 
 class Matcher(NamedTuple):
@@ -18,7 +24,8 @@ class Matcher(NamedTuple):
     value: str
 
     def __str__(self) -> str:
-        return f"{self.label}{self.operator}{json.dumps(self.value, ensure_ascii=False)}"
+        quoted = json.dumps(self.value, ensure_ascii=False).replace("\ufffd", r"\ufffd")  # PromQL refuses it bare
+        return f"{self.label}{self.operator}{quoted}"
 
 
 @dataclass(frozen=True)
@@ -73,10 +80,27 @@ def _checked(matcher: Matcher) -> Matcher:
         raise ValueError(f"the value for {matcher.label} is not valid UTF-8")
     if "~" in matcher.operator:
         try:
-            re.compile(re.sub(r"\\[pP](\{\w+\}|\w)|\\z|\[:\w+:\]", "x", matcher.value))  # RE2 has these; Python not
+            _check_pattern(matcher.value)
         except (re.error, RecursionError, OverflowError) as error:
             raise ValueError(f"the pattern for {matcher.label} is broken ({error})") from None
     return matcher
+
+
+def _check_pattern(pattern: str) -> None:
+    def plain(part: re.Match[str]) -> str:
+        for escape in re.findall(r"\\.", part[0], re.S):
+            if not escape.isascii() or escape[1] in "123456789NUZu" or (escape == r"\b" and part[0] != escape):
+                raise re.error(f"Prometheus has no {escape}")
+        return "x"
+
+    pattern = RE2_ONLY.sub(lambda part: r"\d" if part[1] else r"\A" if part[2] else part[0], pattern)
+    with warnings.catch_warnings(action="ignore"):  # about what later Pythons may make of it
+        re.compile(pattern)
+    bare = ESCAPE_OR_SET.sub(plain, pattern)
+    if found := PYTHON_ONLY.search(bare):
+        raise re.error(f"Prometheus has no {found[0]}")
+    if any(int(count) > MOST_REPEATS for count in re.findall(r"\{(?:\d+,)?(\d+),?\}", bare)):
+        raise re.error(f"Prometheus repeats {MOST_REPEATS} times at most")
 
 
 def _unquote(quoted: str) -> str:

@@ -20,6 +20,7 @@ from pathlib import Path
 from tests.support.cluster import Series, in_time_order
 
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_SWITCHES: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {}  # by URL: how to stop, and to start
 
 
 def free_port() -> int:
@@ -56,6 +57,25 @@ def _answers(url: str) -> bool:
 
 
 @contextlib.contextmanager
+def down(url: str) -> Iterator[None]:
+    """Stops a Prometheus, PostgreSQL or Redis from this module, and afterwards starts it again on its port and data."""
+    stop, start = _SWITCHES[url]
+    stop()
+    try:
+        yield
+    finally:
+        start()
+
+
+@contextlib.contextmanager
+def _restartable(url: str, server: Callable[[], contextlib.AbstractContextManager]) -> Iterator[str]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(server())
+        _SWITCHES[url] = stack.close, lambda: stack.enter_context(server())
+        yield url
+
+
+@contextlib.contextmanager
 def prometheus(*flags: str, rules: str = "groups: []") -> Iterator[str]:
     """Yields the URL of a Prometheus that accepts `write`."""
     with tempfile.TemporaryDirectory() as folder:
@@ -72,8 +92,8 @@ def prometheus(*flags: str, rules: str = "groups: []") -> Iterator[str]:
             f"--web.listen-address={address}",
             *flags,
         ]
-        with running(command, f"http://{address}/-/ready"):
-            yield f"http://{address}"
+        with _restartable(f"http://{address}", lambda: running(command, f"http://{address}/-/ready")) as url:
+            yield url
 
 
 @contextlib.contextmanager
@@ -98,13 +118,18 @@ def postgres() -> Iterator[str]:
             command = [programs / program, "-D", f"{folder}/data", *arguments]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=folder, **owner)
 
+        @contextlib.contextmanager
+        def server() -> Iterator[None]:
+            call("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}")
+            try:
+                yield
+            finally:
+                call("pg_ctl", "stop", "-m", "immediate")
+
         port = free_port()
         call("initdb", "-A", "trust", "-U", "gpustats", "-E", "UTF8", "--no-sync")
-        call("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}")
-        try:
-            yield f"postgres://gpustats@127.0.0.1:{port}/postgres"
-        finally:
-            call("pg_ctl", "stop", "-m", "immediate")
+        with _restartable(f"postgres://gpustats@127.0.0.1:{port}/postgres", server) as url:
+            yield url
 
 
 @contextlib.contextmanager
@@ -112,15 +137,18 @@ def redis() -> Iterator[str]:
     """Yields the URL of an empty Redis."""
     port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as one,
-    ):
-        try:
-            wait_until(lambda: _listens(port), "Redis listens")
-            yield f"redis://127.0.0.1:{port}/0"
-        finally:
-            one.terminate()
+
+    @contextlib.contextmanager
+    def server() -> Iterator[None]:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as one:
+            try:
+                wait_until(lambda: _listens(port), "Redis listens")
+                yield
+            finally:
+                one.terminate()
+
+    with tempfile.TemporaryDirectory() as folder, _restartable(f"redis://127.0.0.1:{port}/0", server) as url:
+        yield url
 
 
 def _listens(port: int) -> bool:
@@ -154,6 +182,20 @@ def write(url: str, series: list[Series]) -> None:
                 LOCAL.open(urllib.request.Request(f"{url}/api/v1/write", snappy, headers))
             except urllib.error.HTTPError as error:
                 raise RuntimeError(error.read().decode()) from None
+
+
+def write_to_victoria(url: str, series: list[Series]) -> None:
+    """VictoriaMetrics makes samples searchable some time after it takes them, so a last one is waited for."""
+    write(url, series)
+    LOCAL.open(f"{url}/internal/force_flush")
+    last = {"__name__": f"written_{time.time_ns()}"}, [(time.time() - 120, 1.0)]
+    write(url, [last])
+
+    def is_searchable() -> bool:
+        LOCAL.open(f"{url}/internal/force_flush")
+        return b"values" in LOCAL.open(f"{url}/api/v1/query?nocache=1&query={last[0]['__name__']}[1h]").read()
+
+    wait_until(is_searchable, "the samples are searchable")
 
 
 def _encode(series: Series) -> bytes:
