@@ -75,6 +75,11 @@ class Job(Sums):
             models.Index(
                 fields=["closed_waste"], name="job_closed_waste", condition=models.Q(closed_waste__isnull=False)
             ),
+            models.Index(
+                models.F("closed_at") - models.F("start"),
+                name="job_length",
+                condition=models.Q(closed_at__isnull=False),
+            ),
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
         ]

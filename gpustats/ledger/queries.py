@@ -1,11 +1,12 @@
 """Finds jobs."""
 
 import re
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
-from django.db.models import BigIntegerField, Case, Count, F, FloatField, Q, QuerySet, Sum, Value, When
+from django.db.models import BigIntegerField, Case, Count, F, FloatField, Q, QuerySet, Subquery, Sum, Value, When
 from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
@@ -114,7 +115,12 @@ def overlapping(start: float | None, end: float | None) -> Q:
     if start is None:
         return began
     # A job that took no time at all belongs to the range that it starts in.
-    return began & (Q(closed_at__gt=start) | Q(closed_at=None, end__gt=start) | Q(closed_at=start, start=start))
+    closed = Q(closed_at__gte=start) & (Q(closed_at__gt=start) | Q(start=start))
+    if end is not None and end < time.time():
+        # True of every job that began in time, and it gives the index on `closed_at` an upper bound.
+        lengths = Job.objects.filter(closed_at__isnull=False).annotate(length=F("closed_at") - F("start"))
+        closed &= Q(closed_at__lte=Subquery(lengths.order_by("-length").values("length")[:1]) + (end + 1))
+    return began & (closed | Q(closed_at=None, end__gt=start))
 
 
 def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = None) -> QuerySet[Job]:

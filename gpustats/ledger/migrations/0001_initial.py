@@ -1,5 +1,6 @@
 import django.core.validators
 import django.db.models.deletion
+import django.db.models.expressions
 from django.db import migrations, models
 
 
@@ -357,6 +358,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name='job',
             index=models.Index(condition=models.Q(('closed_waste__isnull', False)), fields=['closed_waste'], name='job_closed_waste'),
+        ),
+        migrations.AddIndex(
+            model_name='job',
+            index=models.Index(django.db.models.expressions.CombinedExpression(models.F('closed_at'), '-', models.F('start')), condition=models.Q(('closed_at__isnull', False)), name='job_length'),
         ),
         migrations.AddIndex(
             model_name='job',
