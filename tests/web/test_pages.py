@@ -161,3 +161,7 @@ def test_the_usage_csv_has_the_filters_of_the_page(signed_in, jobs):
     client = signed_in("admin")
     (url,) = (url for url in links(client.get("/usage?by=user&search=boris").text) if "csv" in url)
     assert [line.split(",")[0] for line in client.get(url).getvalue().decode().splitlines()[1:]] == ["boris"]
+
+
+def test_a_node_name_with_a_nul_is_no_node(signed_in, jobs):
+    assert signed_in("admin").get("/nodes/n1%00").status_code == 404

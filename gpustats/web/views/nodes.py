@@ -80,7 +80,8 @@ def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def _node(request: HttpRequest, caller: Caller, name: str) -> dict[str, Any]:
     tier, nodes = _nodes()
     wanted = params.ClusterParams.read(request.GET).get("cluster")
-    stored = {node.cluster: node for node in Node.objects.filter(name=name.replace("\0", ""))}
+    # PostgreSQL refuses NUL in text.
+    stored = {} if "\0" in name else {node.cluster: node for node in Node.objects.filter(name=name)}
     clusters = sorted({cluster for cluster, node in nodes if node == name} | set(stored))
     cluster = wanted if wanted in clusters else next(iter(clusters), None)
     if cluster is None:
