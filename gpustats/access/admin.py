@@ -21,7 +21,7 @@ class UserAdmin(auth_admin.UserAdmin):  # type: ignore[type-arg]
     """Without Django's staff status and permissions, which mean nothing here."""
 
     fieldsets = [
-        (None, {"fields": ["username", "password", "is_active"]}),
+        (None, {"fields": ["username", "password", "email", "is_active"]}),
         ("Role", {"fields": ["is_superuser", "groups"], "description": ROLES}),
     ]
     filter_horizontal = []

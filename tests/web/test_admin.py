@@ -2,7 +2,7 @@ import re
 
 import pytest
 from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
 
 PASSWORD = "a-long-enough-secret"
 FORMS = {
@@ -38,3 +38,9 @@ def test_an_admin_makes_a_viewer(signed_in, jobs):
     assert "work-of-ana" not in researcher.get("/jobs").text
     signed_in("admin").post(f"/admin/auth/user/{researcher.session['_auth_user_id']}/change/", form)
     assert "work-of-ana" in researcher.get("/jobs").text
+
+
+def test_an_admin_sets_the_address_that_idle_warnings_go_to(signed_in):
+    user = User.objects.create(username="dana")
+    signed_in("admin").post(f"/admin/auth/user/{user.id}/change/", {"username": "dana", "email": "d@example.org"})
+    assert User.objects.get(id=user.id).email == "d@example.org"
