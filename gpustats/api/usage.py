@@ -142,7 +142,9 @@ class Capacity(TypedDict):
 class CapacityView(APIView):
     @described("getCapacity", CapacityParams, Capacity, csv=True)
     def get(self, request: Request) -> HttpResponseBase:
-        """Where all GPU-hours went, by default in the last day."""
+        """Where all GPU-hours went, by default in the last day. For admins and viewers."""
+        if not required_caller(request).sees_everything:
+            raise Problem(403, "Capacity covers everyone's jobs, so it needs the role admin or viewer.")
         asked = CapacityParams.read(request.query_params)
         end = asked.get("end", time.time())
         found = capacity_shape(asked.get("start", max(end - times.DAY, 0)), end, asked.get("cluster"))

@@ -60,6 +60,8 @@ def test_every_route_shows_a_role_its_own_jobs_only(signed_in, jobs, name):
         assert status < 500, url
         if url.startswith(("/admin/", "/status")):
             assert name == "admin" or status == 403 or url == "/admin/logout/", url
+        elif url == "/api/v1/capacity":
+            assert status == (200 if name in ("admin", "viewer") else 403), url
         elif owner and status != 405:
             assert status == (200 if owner in SEES[name] else 404), url
         elif url not in OPEN and not url.startswith(("/api/gpu", "/metrics")):
