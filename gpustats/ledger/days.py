@@ -24,6 +24,7 @@ from gpustats.ledger.prices import PriceList
 
 ROLLED_UP = [by for by in KEYS if by != "job"]
 CLOSED_AFTER = 3600  # by when a day's last hour has been settled
+SHORTEST_DAY = 23 * 3600  # when clocks go forward
 MOST_DAYS = 3700
 
 Membership = tuple[str, Any, int]  # what it is grouped by, the key, and a job
@@ -38,13 +39,11 @@ def _basis() -> str:
 
 def within(start: float, end: float) -> tuple[float, float] | None:
     """The part of a range that rollups cover."""
+    if end - start < SHORTEST_DAY:
+        return None
     inside = Day.objects.filter(start__gte=start, end__lte=end).exclude(basis="")
-    found = (
-        inside.aggregate(first=Min("start"), last=Max("end"), built_on=Max("basis"))
-        if end - start >= times.DAY - 3600
-        else {}
-    )
-    return (found["first"], found["last"]) if found.get("built_on") and found["built_on"] == _basis() else None
+    found = inside.aggregate(first=Min("start"), last=Max("end"), built_on=Max("basis"))
+    return (found["first"], found["last"]) if found["built_on"] and found["built_on"] == _basis() else None
 
 
 def usage(by: str, start: float, end: float) -> dict[Any, Line]:
@@ -63,8 +62,11 @@ def overview(start: float | None, end: float | None) -> dict[str, float]:
     if covered is None:
         return queries.overview(jobs)
     first, last = covered
+    built = dict(Day.objects.filter(start__gte=first, end__lte=last).exclude(basis="").values_list("end", "ended_jobs"))
+    if last not in built:  # a writer has just forgotten some
+        return queries.overview(jobs)
     total = Counter(queries.overview(jobs.filter(Q(closed_at=None) | Q(closed_at__lte=first) | Q(closed_at__gt=last))))
-    for sums in Day.objects.filter(start__gte=first, end__lte=last).values_list("ended_jobs", flat=True):
+    for sums in built.values():
         total.update(sums)
     return dict(total)
 
@@ -104,20 +106,23 @@ def catch_up(budget: float = math.inf) -> None:
     built = Day.objects.filter(basis=basis).aggregate(until=Max("end"))["until"]
     start = built or times.midnight(times.day_of(max(first, now - MOST_DAYS * times.DAY)))
     end, prices = times.midnight(times.day_of(now - CLOSED_AFTER)), PriceList()
-    for day in pairwise(times.day_edges(start, end)) if start < end else ():
-        if not _build(*day, basis, prices, is_first=built is None and day[0] == start) or time.monotonic() > deadline:
+    if start >= end:
+        return
+    for since, until in pairwise(times.day_edges(start, end)):
+        is_built = _build(since, until, basis, prices, is_first=built is None and since == start)
+        if not is_built or time.monotonic() > deadline:
             return
 
 
 def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bool) -> bool:
     """Reads without the lock. A write meanwhile deletes the claim, and the work is thrown away."""
     with bulk.writing():
-        if not (
-            Day.objects.filter(basis=basis, end=start).exists()
-            or (is_first and Job.objects.filter(start__lt=end).exists())
-        ):
+        if Day.objects.filter(basis=basis, end=start).exists():
+            Day.objects.filter(end__gt=start).delete()
+        elif is_first and Job.objects.filter(start__lt=end).exists():
+            Day.objects.all().delete()  # earlier days that another process built meanwhile would leave a gap
+        else:
             return False
-        Day.objects.filter(end__gt=start).delete()
         claim = Day.objects.create(start=start, end=end)
     with bulk.no_garbage_collection():
         rows = _usage_rows(start, end, prices)
@@ -125,7 +130,10 @@ def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bo
     with bulk.writing():
         if not Day.objects.filter(id=claim.id).update(basis=basis, ended_jobs=ended):
             return False
-        DayUsage.objects.filter(by__in=ROLLED_UP, start__gte=start, **{} if is_first else {"start__lt": end}).delete()
+        outdated = DayUsage.objects.filter(by__in=ROLLED_UP, start__gte=start)
+        if not is_first:
+            outdated = outdated.filter(start__lt=end)
+        outdated.delete()
         bulk.write(DayUsage._meta.db_table, ["by", "key", "previous", "start", "jobs", *Amounts._fields], rows)
     return True
 

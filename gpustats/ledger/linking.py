@@ -32,7 +32,8 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
             waiting |= sharers
     facts.divide_shared()
 
-    held = _holds([match for own in matches.values() for match in own], facts)
+    every_match = [match for own in matches.values() for match in own]
+    held = _holds(every_match, facts)
     book = Book(matches)
     hold_rows = []
     for raw_id, own in matches.items():
@@ -50,15 +51,17 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
 
     facts.save()
     _save_holds(book.by_id, hold_rows)
+    # Usage gives each run its own account, partition and QOS, but the job's row shows a change of the last run only.
+    earlier_runs = [run for match in every_match for run in match.runs[:-1]]
+    models.Day.forget(run.start for run in earlier_runs if run.start and facts.records[run.id].change)
     book.save(changes)
 
 
 def _save_holds(job_ids: Iterable[int], wanted: list[tuple[int, holds.Hold]]) -> None:
     stored = {}
     for batch in bulk.batches(job_ids):
-        for row_id, job_id, *values in models.Hold.objects.filter(job_id__in=batch).values_list(
-            "id", "job_id", *holds.Hold._fields
-        ):
+        found = models.Hold.objects.filter(job_id__in=batch)
+        for row_id, job_id, *values in found.values_list("id", "job_id", *holds.Hold._fields):
             stored[row_id] = job_id, holds.Hold(*values)
     missing = Counter(wanted)
     missing.subtract(stored.values())
@@ -167,9 +170,8 @@ def _holds(matches: list[Match], facts: Facts) -> dict[int, list[holds.Hold]]:
     hours = {hour for gap in every for hour in range(int(gap.start) // HOUR * HOUR, int(gap.end) + 1, HOUR)}
     nodes = {gap.node for gap in every}
     neighbours = defaultdict(list)
-    for one in facts.fresh + [
-        one for batch in bulk.batches(hours) for one in rows.load(hour__in=batch, node__in=nodes)
-    ]:
+    stored = [one for batch in bulk.batches(hours) for one in rows.load(hour__in=batch, node__in=nodes)]
+    for one in facts.fresh + stored:
         neighbours[one.cluster, one.node].append(one)
     return {
         id(match): [*holds.of_runs(match), *holds.of_gaps(gaps[id(match)], neighbours), *holds.of_snapshot(match)]

@@ -76,10 +76,11 @@ def test_any_range_gives_the_same_figures(settings, zone):
         lambda: record("3", START + DAY + 9 * HOUR, START + DAY + 10 * HOUR, "d", account="late"),
         lambda: record("1", START + 22 * HOUR, START + 25 * HOUR, "a,x", "gres/gpu=2"),
         lambda: record("4", START + 2 * DAY, None, "f", seen_at=T + 2 * DAY, account="moved"),
+        lambda: record("2", START, START + HOUR, "b", state="REQUEUED", user="ben", account="moved"),
         lambda: settle([], START + 23 * HOUR, START + DAY, overwrite=True),
         lambda: Price.objects.update(per_gpu_hour=3),
     ],
-    ids=["samples", "older samples", "owner", "end", "account", "replace", "price"],
+    ids=["samples", "older samples", "owner", "end", "account", "earlier run", "replace", "price"],
 )
 def test_late_change_shows_at_once_and_after_rebuilding(change):
     days.catch_up()
@@ -87,6 +88,32 @@ def test_late_change_shows_at_once_and_after_rebuilding(change):
     assert_same_with_and_without()
     days.catch_up()
     assert days.within(0, T + 9 * DAY)[1] >= T
+    assert_same_with_and_without()
+
+
+def test_overview_is_whole_when_a_writer_forgets_days_in_the_middle_of_it(monkeypatch):
+    days.catch_up()
+    within = days.within
+
+    def then_forget(start, end):
+        covered = within(start, end)
+        Day.forget([START])
+        return covered
+
+    monkeypatch.setattr(days, "within", then_forget)
+    assert days.overview(None, None) == pytest.approx(queries.overview(Job.objects.all()))
+
+
+def test_two_builders_that_start_from_different_days_leave_no_gap(monkeypatch):
+    def let_another_in():
+        monkeypatch.undo()
+        measure("5", "g", START - 3 * DAY, HOUR)
+        measure("6", "g", START - 2 * DAY, HOUR)
+        days.catch_up(budget=0)
+        return days.PriceList()
+
+    monkeypatch.setattr(days, "PriceList", let_another_in)  # just after the first day has been chosen
+    days.catch_up()
     assert_same_with_and_without()
 
 
