@@ -30,3 +30,9 @@ def start_time(text: str, end: bool = False) -> float:
 
 def end_time(text: str) -> float:
     return start_time(text, end=True)
+
+
+def add_range(parser: CommandParser) -> None:
+    """--from and --to, as the options `start` and `end`."""
+    parser.add_argument("--from", dest="start", metavar="T", required=True, type=start_time, help=TIME_HELP)
+    parser.add_argument("--to", dest="end", metavar="T", type=end_time, help="default: now; a date includes that day")

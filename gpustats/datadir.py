@@ -9,9 +9,12 @@ from pathlib import Path
 from gpustats.errors import UserError
 
 
+def default() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) / "gpustats"
+
+
 def prepare(chosen: str) -> tuple[Path, str]:
-    default = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "gpustats"
-    folder = Path(chosen).expanduser().absolute() if chosen else default
+    folder = Path(chosen).expanduser().absolute() if chosen else default()
     key = folder / "secret_key"
     try:
         if not key.exists():

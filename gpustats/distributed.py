@@ -90,9 +90,12 @@ def spread(hours: list[int], fingerprint: str, overwrite: bool, pause: float) ->
 def _spread(
     store: redis.Redis, waiting: list[int], how: tuple[str, str, bool], pause: float
 ) -> Iterator[tuple[int, bool]]:
-    prefix, sent = f"gpustats:backfill:{uuid.uuid4()}:", dict[int, float]()
-    room, next_start = _room() if waiting else 0, 0.0
-    begun, deaths = set[int](), Counter[int]()
+    prefix = f"gpustats:backfill:{uuid.uuid4()}:"
+    room = _room() if waiting else 0
+    next_start = 0.0
+    sent: dict[int, float] = {}  # when, by hour
+    begun: set[int] = set()
+    deaths: Counter[int] = Counter()
 
     def send(hour: int) -> None:
         read_hour.apply_async((f"{prefix}{hour}", hour, *how), expires=10 * LAPSES_AFTER)

@@ -90,8 +90,10 @@ CACHES = {
 
 _passwords = [urlsplit(one).password or "" for one in (PROMETHEUS_URL, REDIS_URL)]
 _login = unquote_to_bytes(urlsplit(PROMETHEUS_URL).netloc.rpartition("@")[0])
+if _login and b":" not in _login:
+    _login += b":"
 SECRETS = [
-    b64encode(_login if b":" in _login else _login and _login + b":").decode(),  # as a proxy's error may repeat it
+    b64encode(_login).decode(),  # as a proxy's error may repeat it
     *(value for name, value in env.values.items() if re.fullmatch(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)", name)),
     *(value for name, value in PROMETHEUS_HEADERS.items() if name.lower() != "x-scope-orgid"),
     *IDLE_POLICY.secrets,

@@ -34,8 +34,7 @@ class Local:
             raise Unreachable(f"squeue failed ({errors[0][1]}); see that slurmctld runs.")
         records = list(slurm_json.records(reply, report, now))
         source.log(report)
-        names = {record.cluster for record in records}
-        return source.Queue(slurm_json.cluster(reply) or (names.pop() if len(names) == 1 else ""), records)
+        return source.Queue.of(slurm_json.cluster(reply), records)
 
     def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
         where = [f"--clusters={cluster}"] if cluster else []

@@ -50,10 +50,8 @@ def _is_shifted(old: Record, new: Record) -> bool:
         return True
     if (old.utc_offset is None and new.utc_offset is None) or not old.start or not new.start:
         return False
-    if any(map(_lacks_seconds, (old, new))) and (old.submit // 60, old.start // 60) == (
-        new.submit // 60,
-        new.start // 60,
-    ):
+    same_minutes = old.submit // 60 == new.submit // 60 and old.start // 60 == new.start // 60
+    if same_minutes and (_lacks_seconds(old) or _lacks_seconds(new)):
         return _lacks_seconds(old) != _lacks_seconds(new)
     if old.utc_offset is not None and new.utc_offset is not None:
         return False

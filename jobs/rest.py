@@ -53,8 +53,7 @@ class Rest:
             self.ping()  # old versions give no cause
             raise
         records = self._records(reply, now)
-        names = {record.cluster for record in records}
-        return source.Queue(slurm_json.cluster(reply) or (names.pop() if len(names) == 1 else ""), records)
+        return source.Queue.of(slurm_json.cluster(reply), records)
 
     def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
         def ask(first: str, last: str) -> list[Record]:

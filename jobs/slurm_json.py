@@ -137,9 +137,8 @@ def _tres(items: list[Any]) -> str:
 
 
 def _cpu_seconds(item: Any) -> float:
-    return (_number(item, "time", "total", "seconds") or 0) + (
-        _number(item, "time", "total", "microseconds") or 0
-    ) / 1e6
+    total = _at(item, "time", "total")
+    return (_number(total, "seconds") or 0) + (_number(total, "microseconds") or 0) / 1e6
 
 
 def _peak_memory(step: Any) -> int:

@@ -19,6 +19,12 @@ class Queue:
     cluster: str
     records: list[Record]
 
+    @classmethod
+    def of(cls, cluster: str, records: list[Record]) -> "Queue":
+        """Where the reply names no cluster, its records may agree on one."""
+        names = {record.cluster for record in records}
+        return cls(cluster or (names.pop() if len(names) == 1 else ""), records)
+
 
 class Source(Protocol):
     """Every method raises SlurmError: Unreachable, Refused or NotOffered where it can tell."""

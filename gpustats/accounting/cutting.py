@@ -22,7 +22,7 @@ def cut(whole: Measurement, moment: float, tracks: list[Track]) -> Measurement:
     seen = minutes_before + minutes_after
     part_before = np.divide(minutes_before, seen, out=np.zeros(60), where=seen > 0)
 
-    job_ids = tuple(whole.sharers.split(",")) if whole.sharers else (whole.raw_id,)
+    job_ids = whole.job_ids
     own = [track for track in tracks if track.job_ids == job_ids and track.device.model == whole.model]
     shapes = _shapes(own)
     rest = replace(whole, id=0)

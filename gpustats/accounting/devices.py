@@ -27,8 +27,10 @@ class Device(NamedTuple):
 
     @property
     def fraction(self) -> float:
+        if not self.instance:
+            return 1.0
         # An instance that hides its profile is at least one slice.
-        return mig_fraction(self.profile or "1g.", self.model) or 1.0 if self.instance else 1.0
+        return mig_fraction(self.profile or "1g.", self.model) or 1.0
 
     @property
     def order(self) -> tuple[object, ...]:

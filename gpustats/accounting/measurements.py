@@ -61,6 +61,11 @@ class Measurement:
         return self.cluster, self.node, self.model, self.sharers, self.first
 
     @property
+    def job_ids(self) -> tuple[str, ...]:
+        """Of all the jobs that were on the devices, as a timeline's tracks name them."""
+        return tuple(self.sharers.split(",")) if self.sharers else (self.raw_id,)
+
+    @property
     def link(self) -> tuple[int | None, int | None, float, bool, bool]:
         return self.job_id, self.run_id, self.share, self.is_stale, self.is_allocated
 

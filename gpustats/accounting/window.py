@@ -66,7 +66,8 @@ def _batches(samples: Samples) -> Iterator[Samples]:
     """Whole nodes at a time."""
     total = sum(len(column.time) for column in samples.columns.values())
     if total <= SAMPLES_PER_BATCH:
-        yield from [samples] if total else []
+        if total:
+            yield samples
         return
     nodes: dict[NodeKey, int] = {}
     node_of = np.array([nodes.setdefault(source.device[:2], len(nodes)) for source in samples.sources])
@@ -114,7 +115,8 @@ def _add_timelines(window: Window, readings: Readings, slots: Slots) -> None:
     begin = 0
     for node, group in groupby(heads, key=lambda head: head[0][:2]):
         own = list(group)
-        rows = slice(begin, begin := begin + len(own))
+        rows = slice(begin, begin + len(own))
+        begin = rows.stop
         capacity = np.zeros((4, 60))
         capacity[:, first_minute % 60 :][:, :minutes] = parts[rows].sum(axis=0)
         devices = list(dict.fromkeys(head[0] for head in own))

@@ -79,9 +79,8 @@ def _is_public(request: Request) -> bool:
     if settings.PUBLIC_API != "local":
         return bool(settings.PUBLIC_API == "true")
     address = peer(request)
-    return bool(address and address.is_loopback) and not any(
-        name.lower().startswith(FORWARDING) for name in request.headers
-    )
+    is_forwarded = any(name.lower().startswith(FORWARDING) for name in request.headers)
+    return bool(address and address.is_loopback) and not is_forwarded
 
 
 class ReadsJobs(BasePermission):

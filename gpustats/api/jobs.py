@@ -19,7 +19,7 @@ from gpustats.ledger import bulk, queries, reviews, timelines
 from gpustats.ledger.models import Job
 
 MOST_POINTS = 1500
-CSV_COLUMNS = [*list(shapes.JobShape.__annotations__)[:-1], *shapes.Totals.__annotations__]
+CSV_COLUMNS = [name for name in shapes.JobShape.__annotations__ | shapes.Totals.__annotations__ if name != "totals"]
 
 
 class Page(TypedDict):
@@ -42,7 +42,8 @@ class JobListView(APIView):
         ordering, limit = asked["ordering"], asked["limit"]
         if asked.get("format") == "csv":
             return jobs_csv(queries.ordered(jobs, ordering))
-        found = list(queries.ordered(jobs, ordering, asked.get("cursor", ())[1:])[: limit + 1])
+        after = asked["cursor"][1:] if "cursor" in asked else None
+        found = list(queries.ordered(jobs, ordering, after)[: limit + 1])
         page: Page = {"results": shapes.job_shapes(found[:limit]), "next": None}
         if len(found) > limit:
             cursor = params.to_cursor(ordering, vars(found[limit - 1])["rank"], found[limit - 1].id)

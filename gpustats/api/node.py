@@ -70,11 +70,13 @@ class NodeView(APIView):
 
 
 def _row(now: DeviceNow, shown: set[str]) -> Row:
-    visible = [job_id for job_id in now.job_ids if job_id in shown] or ["" if now.job_ids else "0"]
+    job = "0"  # none
+    if now.job_ids:
+        job = next((job_id for job_id in reversed(now.job_ids) if job_id in shown), "")  # "" is someone else's
     return {
         "gpu": now.device.gpu,
         "modelName": now.device.model,
-        "hpcJob": visible[-1],
+        "hpcJob": job,
         "utilization": figures.tenths(now.utilization) or 0,
         "isMeasured": now.utilization is not None,
         "migInstance": now.device.instance,

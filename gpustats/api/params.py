@@ -61,9 +61,8 @@ class RangeParams(ClusterParams):
     to = Text("The range's end; a date includes that day", lambda text: times.parse(text, end=True), source="end")
 
     def get_fields(self) -> dict[str, Any]:
-        return {
-            "from": Text("A date, an ISO time, or an age such as 7d", times.parse, source="start")
-        } | super().get_fields()
+        start = Text("A date, an ISO time, or an age such as 7d", times.parse, source="start")
+        return {"from": start} | super().get_fields()  # a keyword, so it cannot be an attribute
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if attrs.get("start", 0) > attrs.get("end", times.LATEST):
@@ -98,7 +97,7 @@ def to_filter(params: Mapping[str, Any]) -> queries.JobFilter:
 def _ordering(text: str) -> str:
     for name in queries.ORDERINGS:
         if re.sub(r"^-|_", "", text).lower() == name.lower():
-            return "-" * text.startswith("-") + name
+            return f"-{name}" if text.startswith("-") else name
     raise ValueError(f"It must be one of {', '.join(queries.ORDERINGS)}, with - before it for descending")
 
 
@@ -109,7 +108,7 @@ def to_cursor(ordering: str, rank: object, our_id: int) -> str:
 def _cursor(text: str) -> tuple[str, Any, int]:
     try:
         ordering, rank, our_id = orjson.loads(base64.urlsafe_b64decode(text + "=="))
-        is_text = ordering.lstrip("-") in ("userName", "account", "state")
+        is_text = ordering.lstrip("-") in queries.TEXT_ORDERINGS
         fits = rank.find("\0") < 0 if is_text else abs(rank) < 2**63
         if fits and isinstance(our_id, int) and 0 < our_id < 2**63:
             return ordering, rank, our_id

@@ -83,10 +83,9 @@ class ReportView(APIView):
         if "job_id" in asked:
             return Response(_reply(_one_job(one_job(asked["job_id"], cluster, caller), over)))
         # Cached as bytes for each kind of caller, as building thousands of rows costs more than the rest.
-        audience = caller is not None if caller is None or caller.sees_everything else caller
-        body = current.cached(
-            f"report {over} {cluster!r} {audience}", lambda: orjson.dumps(_reply(_all_jobs(over, cluster, caller)))
-        )
+        audience = "everything" if caller and caller.sees_everything else repr(caller)
+        name = f"report {over} {cluster!r} {audience}"
+        body = current.cached(name, lambda: orjson.dumps(_reply(_all_jobs(over, cluster, caller))))
         return HttpResponse(body, content_type="application/json")
 
 

@@ -58,7 +58,7 @@ class RunningView(APIView):
     def get(self, request: Request) -> Response:
         """The running jobs, with each device's current utilization and memory. Up to 15 s old."""
         asked = RunningParams.read(request.query_params)
-        tier, devices = current.cached("all devices", current.all_devices)
+        tier, devices = current.all_devices()
         jobs = [
             job
             for job in _jobs(required_caller(request), tier, devices)
@@ -116,14 +116,8 @@ def _job(found: current.Found, now: live.JobNow | None, devices: list[live.Devic
 
 
 def _device(now: live.DeviceNow) -> DeviceNow:
-    _, node, gpu, uuid, instance, profile, model = now.device
     return {
-        "node": node,
-        "gpu": gpu,
-        "migInstance": instance,
-        "migProfile": profile,
-        "uuid": uuid,
-        "model": model,
+        **shapes.device_name(now.device),
         "utilization": figures.tenths(now.utilization),
         "memoryPct": figures.tenths(now.memory),
         "isShared": len(now.job_ids) > 1,

@@ -6,6 +6,7 @@ from django.conf import settings
 
 from gpustats import times
 from gpustats.accounting import figures
+from gpustats.accounting.devices import Device
 from gpustats.accounting.findings.kinds import TITLES, Finding
 from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
@@ -199,8 +200,8 @@ def _job_shape(job: Job, priced: Amounts | None) -> JobShape:
     }
 
 
-def _name(series: DeviceSeries) -> DeviceName:
-    _, node, gpu, uuid, instance, profile, model = series.device
+def device_name(device: Device) -> DeviceName:
+    _, node, gpu, uuid, instance, profile, model = device
     return {"node": node, "gpu": gpu, "migInstance": instance, "migProfile": profile, "uuid": uuid, "model": model}
 
 
@@ -211,7 +212,7 @@ def _numbers(values: Floats) -> list[float | None]:
 def device_shape(series: DeviceSeries) -> DeviceShape:
     use, memory, power, temperature, tensor = _numbers(means(series.values, axis=1))
     return {
-        **_name(series),
+        **device_name(series.device),
         "memoryMiB": series.memory_mib,
         "measuredHours": figures.hours(float(series.values[Channel.MEASURED].sum())),
         "idleHours": figures.hours(float(series.values[Channel.IDLE].sum())),
@@ -226,7 +227,7 @@ def device_shape(series: DeviceSeries) -> DeviceShape:
 def _series_shape(series: DeviceSeries) -> SeriesShape:
     use, memory, power, temperature, tensor = map(_numbers, series.values[Channel.UTILIZATION :])
     return {
-        **_name(series),
+        **device_name(series.device),
         "utilization": use,
         "memoryPct": memory,
         "powerWatts": power,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from django.conf import settings
 
 from gpustats.accounting.devices import Device
+from gpustats.accounting.readings import OF_THE_CARD
 from gpustats.accounting.samples import Metric
 from gpustats.doctor.verdicts import State, Verdict, count, some
 from gpustats.telemetry import dialects, live, probes
@@ -21,7 +22,6 @@ WANTED: list[tuple[State, str, tuple[Metric, ...]]] = [
     ("note", "tensor activity", (Metric.TENSOR,)),
     ("note", "hardware errors", (Metric.XID,)),
 ]
-OF_THE_CARD = {Metric.POWER, Metric.TEMPERATURE, Metric.XID}
 
 
 def job_labels(seen: list[Sighting]) -> Verdict:

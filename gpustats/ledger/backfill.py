@@ -1,5 +1,6 @@
 """Backfill: settles past hours, in any order and as often as asked."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -24,7 +25,7 @@ def whole_hours(start: float, end: float) -> list[int]:
         raise UserError("The range is in the future; give an earlier --from.")
     if end - start > LONGEST_YEARS * 366 * 24 * HOUR:
         raise UserError(f"The range is over {LONGEST_YEARS} years; give a later --from.")
-    return list(range(int(start) // HOUR * HOUR, int(-(-end // 1)), HOUR))
+    return list(range(int(start) // HOUR * HOUR, math.ceil(end), HOUR))
 
 
 def unread(source: Reader, hours: list[int]) -> list[int]:

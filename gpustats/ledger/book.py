@@ -48,7 +48,9 @@ class Book:
             rows.append(values)
             if job.device_seconds and (job is not self.by_id.get(job.id) or job.is_complete != was_complete):
                 due.add(job.id)  # it was linked afresh, or has ended
-            moments += [job.closed_at, old and old.closed_at, job.start if old and _owner(old) != _owner(job) else None]
+            moments += [job.closed_at, old and old.closed_at]
+            if old and _owner(old) != _owner(job):
+                moments.append(job.start)
             _note(changes, job, old.readings if old else 0, was_complete)
         bulk.write(Job._meta.db_table, COLUMNS, rows, key=["id"])
         due.difference_update(Review.objects.filter(is_due=True).values_list("job_id", flat=True) if due else ())

@@ -26,7 +26,7 @@ def add(window: Window, kept: list[Measurement]) -> None:
     edges = window.hour + 60.0 * np.arange(61)
     for one in kept:
         parts = _as_job(one) if one.raw_id else _as_no_job(one)
-        minutes[one.cluster] += np.outer(parts / (one.sharers.count(",") + 1), _spread(one, edges))
+        minutes[one.cluster] += np.outer(parts / len(one.job_ids), _spread(one, edges))
     stored = {row.cluster: row for row in Capacity.objects.filter(hour=window.hour)}
     for cluster, grid in minutes.items():
         row = stored.get(cluster) or Capacity(hour=window.hour, cluster=cluster, **dict.fromkeys(PARTS, 0))
@@ -102,4 +102,4 @@ def even_edges(start: float, end: float, most: int) -> list[float]:
         if end - start <= step * most:
             return [start, *range(int(start) // step * step + step, math.ceil(end), step), end]
     *days, _ = times.day_edges(start, end)
-    return [*days[:: -(-len(days) // most)], end]
+    return [*days[:: math.ceil(len(days) / most)], end]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from gpustats.accounting.matching import Match
+from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, reading, storing, tasks
 from gpustats.ledger.book import Changes
@@ -90,6 +90,6 @@ def rehearse() -> list[tuple[Job, bool]]:
                 matches[one.cluster, one.raw_id].label = one.cluster
                 matches[one.cluster, one.raw_id].measurements.append(one)
     jobs = [summarize(raw_id, match, [], None, target) for (_, raw_id), match in sorted(matches.items()) if raw_id]
-    recent = Job.objects.filter(raw_id__in={job.raw_id for job in jobs}, last_seen__gt=start - 14 * 24 * HOUR)
+    recent = Job.objects.filter(raw_id__in={job.raw_id for job in jobs}, last_seen__gt=start - ID_REUSED_AFTER)
     known = set(recent.values_list("label", "raw_id"))
     return [(job, (job.label, job.raw_id) not in known) for job in jobs if job.gpu_seconds]

@@ -22,6 +22,7 @@ from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, queries, rows
 from gpustats.ledger.models import Job, Measurement, Node, State
+from gpustats.ledger.summary import QUIET
 from gpustats.telemetry import live
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import PrometheusError
@@ -113,10 +114,9 @@ def running_jobs(over: int) -> tuple[str, list[Running]]:
         if not settings.HISTORY_ENABLED or not bulk.state().horizon:
             raise
     if not found and settings.HISTORY_ENABLED:
-        recent = Q(closed_at=None, gpu_seconds__gt=0, last_seen__gt=time.time() - 600 if tier != "database" else 0)
-        stored = Job.objects.filter(recent, **in_scope("label"))
+        stored = Job.objects.filter(closed_at=None, gpu_seconds__gt=0, **in_scope("label"))
         if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
-            stored = stored.filter(last_seen__gte=bulk.state().horizon)
+            stored = stored.filter(last_seen__gt=time.time() - QUIET, last_seen__gte=bulk.state().horizon)
         found = [Found("database", None, job) for job in stored]
         tier = "database" if found else tier
     return tier, over_range(found, over)
@@ -149,13 +149,9 @@ def over_range(found: list[Found], over: int) -> list[Running]:
     since = time.time() - over
     part = F("share") * (F("last") - Greatest("first", Value(since))) / (F("last") - F("first"))
     longer = [one.stored.id for one in found if one.stored and one.stored.start < since]
-    measured = Measurement.objects.filter(job_id__in=longer, hour__gt=since - HOUR, last__gt=since).values_list(
-        "job_id"
-    )
-    recent = {
-        row[0]: row[1:]
-        for row in measured.annotate(gpu=Sum(F("gpu_seconds") * part), busy=Sum(F("busy_seconds") * part))
-    }
+    measured = Measurement.objects.filter(job_id__in=longer, hour__gt=since - HOUR, last__gt=since)
+    sums = measured.values_list("job_id").annotate(gpu=Sum(F("gpu_seconds") * part), busy=Sum(F("busy_seconds") * part))
+    recent = {job_id: (gpu, busy) for job_id, gpu, busy in sums}
     jobs = []
     for one in found:
         now, job = one.now or live.JobNow("", "", 0, None, 0), one.stored or Job(start=since)
@@ -180,22 +176,22 @@ def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
             return "direct", devices
     except PrometheusError as error:
         failure = error
-    nodes = (
-        list(Node.objects.filter(name__iexact=short_name(name), **in_scope("cluster")))
-        if settings.HISTORY_ENABLED
-        else []
-    )
-    devices = stored_devices(nodes)
+    nodes = Node.objects.filter(name__iexact=short_name(name), **in_scope("cluster"))
+    devices = stored_devices(list(nodes)) if settings.HISTORY_ENABLED else []
     if failure and not devices and (settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED):
         raise failure
     return "database", devices
 
 
 def all_devices() -> tuple[str, list[live.DeviceNow]]:
+    return cached("all devices", _all_devices)
+
+
+def _all_devices() -> tuple[str, list[live.DeviceNow]]:
     with suppress(PrometheusError):
         if devices := live.devices(Asker()):
             return "direct", devices
-    recent = Node.objects.filter(last_seen__gt=bulk.state().horizon - 600, **in_scope("cluster"))
+    recent = Node.objects.filter(last_seen__gt=bulk.state().horizon - QUIET, **in_scope("cluster"))
     return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
 
 
@@ -216,14 +212,19 @@ def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[
             grid.add(track)
         means = grid.values()[:, 0]
         if means[timeline.Channel.SEEN]:
-            use, memory = (
-                None if np.isnan(value) else float(value) for value in means[timeline.Channel.UTILIZATION :][:2]
-            )
-            latest = max(
-                tracks, key=lambda track: track.first_minute + np.flatnonzero(np.append(1, track.values[0]))[-1]
-            )
+            use, memory = _known(means[timeline.Channel.UTILIZATION]), _known(means[timeline.Channel.MEMORY])
+            latest = max(tracks, key=_seen_until)
             devices.append(live.DeviceNow(device, sorted(latest.job_ids, key=int), use, memory))
     return devices
+
+
+def _known(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def _seen_until(track: timeline.Track) -> int:
+    """In minutes since the epoch."""
+    return track.first_minute + len(np.trim_zeros(track.values[timeline.Channel.SEEN], "b"))
 
 
 def in_scope(column: str) -> dict[str, str]:
@@ -231,7 +232,7 @@ def in_scope(column: str) -> dict[str, str]:
 
 
 def cached(name: str, compute: Callable[[], T]) -> T:
-    """Shared by all workers, and by all callers: hide names afterwards."""
+    """Shared by all workers and callers, so either hide names afterwards or say in `name` who may see them."""
     scope = (name, settings.PROMETHEUS_URL, settings.LIVE_FILTER, settings.HISTORY_ENABLED, settings.SECRET_KEY)
     key = hashlib.sha256(repr(scope).encode()).hexdigest()
     value: T | None = cache.get(key)

@@ -60,7 +60,9 @@ def update(before: Mapping[str, Figures | None], jobs: Mapping[str, list[Job]]) 
         if now is None:
             gone.append((raw_id,))
         else:
-            rows.append((raw_id, *(round(mean or 0, 2) for mean in now[:5]), *now[5:7], *map(_stamp, now[7:9]), now[9]))
+            *percentages, gpus, readings, first, last, is_complete = now
+            rounded = [round(value or 0, 2) for value in percentages]
+            rows.append((raw_id, *rounded, gpus, readings, _stamp(first), _stamp(last), is_complete))
     bulk.write(TABLE, COLUMNS, rows, key=["job_id"])
     if gone:
         with connection.cursor() as cursor:

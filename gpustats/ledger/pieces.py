@@ -119,9 +119,8 @@ def _measured(
         first__lt=end,
     )
     groups = rows.values_list("job_id", "run_id", "model", "is_allocated", *(["node"] if by_node else []))
-    for row in groups.annotate(**{f"sum{index}": total for index, total in enumerate(sums)}).iterator(
-        bulk.ROWS_AT_ONCE
-    ):
+    summed = groups.annotate(**{f"sum{index}": total for index, total in enumerate(sums)})
+    for row in summed.iterator(bulk.ROWS_AT_ONCE):
         job_id, run_id, model, is_allocated, *node = row[: -len(sums)]
         *measured, seen = row[-len(sums) :]
         amounts = Amounts(*[*measured, 0 if run_id else seen])  # a run's held time comes from Slurm

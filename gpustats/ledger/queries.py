@@ -46,6 +46,7 @@ ORDERINGS: dict[str, Any] = {
     "avgMemoryPct": _mean("memory_used_seconds", "memory_seconds"),
     "coveragePct": _mean("device_seconds", "held_seconds"),
 }
+TEXT_ORDERINGS = ("userName", "account", "state")
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,10 @@ RUNNING = Q(closed_at=None) & ~Q(state="PENDING")
 
 
 def _has_finding(code: str) -> Q:
+    if code == "any":
+        return Q(id__in=Finding.objects.values("job_id"))
     if code != "low-coverage":
-        return Q(id__in=Finding.objects.filter(**{} if code == "any" else {"code": code}).values("job_id"))
+        return Q(id__in=Finding.objects.filter(code=code).values("job_id"))
     limits = settings.FINDING_THRESHOLDS
     long_enough = Q(held_seconds__gte=F("gpu_count") * 60 * limits.shortest_minutes, is_snapshot=False)
     return long_enough & Q(device_seconds__lt=F("held_seconds") * limits.coverage_percent / 100)

@@ -59,7 +59,8 @@ def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
         if minutes > MINUTES_AT_ONCE:
             yield batch
             batch, minutes = [], 0
-    yield from [batch] if batch else []
+    if batch:
+        yield batch
 
 
 def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:

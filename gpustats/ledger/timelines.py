@@ -1,5 +1,6 @@
 """What each of a job's devices did, from the stored timelines."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -67,16 +68,20 @@ class _Builder:
     def __init__(self, job: Job, most_buckets: int) -> None:
         start, end = job.first_seen or job.start, job.last_seen or job.end
         # An outage at either end of the job is a gap to show; capture's lag and a scrape's delay are not.
-        start, end = job.start if start - job.start > SLACK else start, job.end if job.end - end > SLACK else end
+        if start - job.start > SLACK:
+            start = job.start
+        if job.end - end > SLACK:
+            end = job.end
         self.first = int(start // 60)
-        self.minutes = max(int(-(-end // 60)) - self.first, 1)
-        self.step = -(-self.minutes // max(min(most_buckets, MOST_CELLS // max(job.gpu_count, 1)), 1))
+        self.minutes = max(math.ceil(end / 60) - self.first, 1)
+        buckets = max(min(most_buckets, MOST_CELLS // max(job.gpu_count, 1)), 1)
+        self.step = math.ceil(self.minutes / buckets)
         self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first, self.minutes, self.step))
         self.latest: dict[tuple[str, str], tuple[Device, int | None]] = {}
         self.xids: list[XidEvent] = []
 
     def add(self, one: Measurement, tracks: list[Track], xids: list[XidEvent]) -> None:
-        job_ids = tuple(one.sharers.split(",")) if one.sharers else (one.raw_id,)
+        job_ids = one.job_ids
         own = [track for track in tracks if track.job_ids == job_ids and track.device.model == one.model]
         is_cut = sum(track.values[Channel.SEEN].sum() for track in own) > one.seen_seconds + 10 * len(one.spans)
         for track in own:

@@ -50,11 +50,14 @@ def sparkline(values: list[float | None], points: int, marks: str = BLOCKS) -> s
     points = min(points, len(values))
     line = ""
     for at in range(points):
-        known = [
-            one for one in values[at * len(values) // points : (at + 1) * len(values) // points] if one is not None
-        ]
-        mean = sum(known) / len(known) if known else None
-        line += marks[0 if mean is None else 1 if mean < 1 else 1 + min(math.ceil(mean / 12.5), 8)]
+        part = values[at * len(values) // points : (at + 1) * len(values) // points]
+        known = [one for one in part if one is not None]
+        if not known:
+            line += marks[0]
+            continue
+        mean = sum(known) / len(known)
+        eighths = 0 if mean < 1 else min(math.ceil(mean / 12.5), 8)
+        line += marks[1 + eighths]
     return line
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from gpustats import environment
+from gpustats import datadir, environment
 from gpustats.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.remote import Remote
@@ -69,6 +69,5 @@ def _server(chosen: str | None) -> Remote | None:
 
 
 def _has_database(env: environment.Environment) -> bool:
-    default = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) / "gpustats"
     is_named = env.text("SLURM_JOB_METRICS_DATABASE_URL") or env.text("GPUSTATS_DATA_DIR")
-    return bool(is_named) or os.path.exists(default / "gpustats.sqlite3")
+    return bool(is_named) or os.path.exists(datadir.default() / "gpustats.sqlite3")

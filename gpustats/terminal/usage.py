@@ -51,14 +51,18 @@ def _show(usage: Shape, options: dict[str, Any]) -> None:
         screen.show(screen.text(f"No GPU time {span}."), screen.text(read, "dim"))
         return
     is_priced = any(row["cost"] is not None for row in results)
-    headings = [by.upper(), ">JOBS", *(f">{name}" for name in SUMS), ">UTIL"]
-    headings += [">COVERAGE", *[f">{usage['currency']}"] * is_priced, *["~USER", "~NAME"] * (by == "job")]
+    headings = [by.upper(), ">JOBS", *(f">{name}" for name in SUMS), ">UTIL", ">COVERAGE"]
+    if is_priced:
+        headings.append(f">{usage['currency']}")
+    if by == "job":
+        headings += ["~USER", "~NAME"]
 
     def cells(row: Shape) -> list[Cell]:
         figures = [number(row[key]) for key in SUMS.values()]
         rates: list[Cell] = [screen.utilization(row["avgUtilization"]), screen.percent(row["coveragePct"])]
         owner = [row["userName"], row["jobName"]] if by == "job" else []
-        return [row["key"], str(row["jobs"]), *figures, *rates, *[number(row["cost"])] * is_priced, *owner]
+        cost = [number(row["cost"])] if is_priced else []
+        return [row["key"], str(row["jobs"]), *figures, *rates, *cost, *owner]
 
     heading = screen.text(f"GPU-hours by {by}, {span}", "bold")
     screen.show(heading, screen.table(headings, map(cells, results)), screen.text(read, "dim"))

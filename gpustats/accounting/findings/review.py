@@ -53,9 +53,11 @@ def _of_use(
         yield _hardware_error(errors, never.gpu_seconds) if errors else never
         return
     unused, job = across_devices.unused_gpus(job, limits)
-    yield from [unused] if unused and not errors else []  # a GPU that failed is not the program's doing
+    if unused and not errors:  # a GPU that failed is not the program's doing
+        yield unused
     start, job, end = over_time.idle_ends(job, limits)
-    yield from [over_time.idle_start(start)] if start else []
+    if start:
+        yield over_time.idle_start(start)
     if end and any(abs(error.time - end.times[0]) <= SOON for error in errors):
         yield _hardware_error(errors, end.wasted)
     elif end:
@@ -63,9 +65,12 @@ def _of_use(
     if job.duration < shortest:
         return
     uneven, job = across_devices.imbalance(job, limits)
-    yield from [uneven] if uneven and not errors else []
-    if last := over_time.stalls(job, limits) or (None if uneven else sizing.oversized(job, peak_memory, limits)):
-        yield last
+    if uneven and not errors:
+        yield uneven
+    if stalls := over_time.stalls(job, limits):
+        yield stalls
+    elif not uneven and (oversized := sizing.oversized(job, peak_memory, limits)):
+        yield oversized
 
 
 def _hardware_error(errors: Sequence[Error], gpu_seconds: float) -> Finding:

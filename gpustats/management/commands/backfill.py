@@ -24,12 +24,7 @@ class Command(command.Command):
     help = "Read a past range from Prometheus, and from Slurm if a source is set"
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--from", dest="start", metavar="T", required=True, type=command.start_time, help=command.TIME_HELP
-        )
-        parser.add_argument(
-            "--to", dest="end", metavar="T", type=command.end_time, help="default: now; a date includes that day"
-        )
+        command.add_range(parser)
         parser.add_argument(
             "--replace", action="store_true", help="read every hour again, and overwrite even with less"
         )

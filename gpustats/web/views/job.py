@@ -71,15 +71,10 @@ def hosts(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
         if job.node_names and settings.PROMETHEUS_URL:
             context["alerts"] = host_series.alerts(job.node_names, job.label)
             moments, found = host_series.series(job.node_names, job.label, job.start, job.end)
-            lines = [
-                [charts.line(label, found[name]) for name, label in names.items() if name in found]
-                for *_, names in HOST_CHARTS
-            ]
-            context["charts"] = [
-                charts.chart("lines", title, unit, moments, own)
-                for (title, unit, _), own in zip(HOST_CHARTS, lines, strict=True)
-                if own
-            ]
+            context["charts"] = []
+            for title, unit, labels in HOST_CHARTS:
+                if lines := [charts.line(label, found[name]) for name, label in labels.items() if name in found]:
+                    context["charts"].append(charts.chart("lines", title, unit, moments, lines))
     except PrometheusError:
         context["failed"] = True
     return render(request, "parts/hosts.html", context)

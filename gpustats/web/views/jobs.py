@@ -70,9 +70,10 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _column(label: str, name: str, is_number: bool, ordering: str) -> dict[str, Any]:
     direction = {name: "ascending", f"-{name}": "descending"}.get(ordering, "") if name else ""
-    text_first = name in ("userName", "account", "state")
-    descend = direction == "ascending" if direction else not text_first
-    return {"label": label, "name": name, "is_number": is_number, "direction": direction, "next": "-" * descend + name}
+    # A click turns the order round; the first click puts text from A, and numbers from the largest.
+    descend = direction == "ascending" if direction else name not in queries.TEXT_ORDERINGS
+    on_click = f"-{name}" if descend else name
+    return {"label": label, "name": name, "is_number": is_number, "direction": direction, "next": on_click}
 
 
 def table(jobs: list[Job], ordering: str = "") -> dict[str, Any]:

@@ -7,7 +7,9 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
+from gpustats.accounting.window import NodeKey
 from gpustats.api import params
 from gpustats.api.errors import Problem
 from gpustats.ledger import capacity, current, queries
@@ -18,12 +20,11 @@ from gpustats.web.templatetags.figures import level
 from gpustats.web.views import jobs
 
 RECENT_JOBS = 20
-NodeKey = tuple[str, str]
 
 
 def _nodes() -> tuple[str, dict[NodeKey, list[DeviceNow]]]:
     """Every node, in name order; one that has gone silent has no devices."""
-    tier, devices = current.cached("all devices", current.all_devices)
+    tier, devices = current.all_devices()
     nodes: dict[NodeKey, list[DeviceNow]] = defaultdict(list)
     for node, is_replaced in capacity.nodes(**current.in_scope("cluster")) if settings.HISTORY_ENABLED else ():
         if not is_replaced and node.last_seen > time.time() - capacity.RETIRED_AFTER:
@@ -35,9 +36,7 @@ def _nodes() -> tuple[str, dict[NodeKey, list[DeviceNow]]]:
 
 
 def cards_in_use(label: str | None) -> dict[str, int] | None:
-    devices = [
-        one for one in current.cached("all devices", current.all_devices)[1] if label in (None, one.device.cluster)
-    ]
+    devices = [one for one in current.all_devices()[1] if label in (None, one.device.cluster)]
     used = {one.device.card for one in devices if one.job_ids or (one.utilization or 0) >= 1}
     return {"used": len(used), "online": len({one.device.card for one in devices})} if devices else None
 
@@ -70,7 +69,7 @@ def card(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     context = _node(request, caller, name)
     if settings.HISTORY_ENABLED:
-        own = queries.JobFilter(node=name, start=time.time() - 30 * 86_400).apply(visible_jobs(caller))
+        own = queries.JobFilter(node=name, start=time.time() - 30 * times.DAY).apply(visible_jobs(caller))
         own = own.filter(label__in={"", context["cluster"]})
         context |= jobs.table(list(queries.ordered(own, "-start")[:RECENT_JOBS]))
         context["xids"] = XidEvent.objects.filter(cluster=context["cluster"], node=name).order_by("-time")[:10]
@@ -88,8 +87,8 @@ def _node(request: HttpRequest, caller: Caller, name: str) -> dict[str, Any]:
         raise Problem(404, "No GPU has been seen on a node of that name.")
     devices = nodes.get((cluster, name), [])
     ids = {job_id for one in devices for job_id in one.job_ids}
-    running = visible_jobs(caller).filter(raw_id__in=ids, label=cluster, end__gt=time.time() - 86_400).order_by("start")
-    known = {job.raw_id: job for job in running} if settings.HISTORY_ENABLED else {}
+    running = visible_jobs(caller).filter(raw_id__in=ids, label=cluster, end__gt=time.time() - times.DAY)
+    known = {job.raw_id: job for job in running.order_by("start")} if settings.HISTORY_ENABLED else {}
     rows = [
         (one, [{"id": job_id if caller.sees_everything else "", "job": known.get(job_id)} for job_id in one.job_ids])
         for one in devices

@@ -44,12 +44,12 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     accounts = usage.usage_shape(caller, chosen, "account")["results"]
     in_range, now = chosen.apply(visible), replace(chosen, start=None, end=None).apply(visible).filter(closed_at=None)
     wasteful = queries.first(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", TOP)
-    sums = total(accounts)
+    sums, horizon = total(accounts), bulk.state().horizon
     context = {
         "range": period,
         "scope": period.query | {"cluster": cluster},
         "clusters": queries.cluster_names(),
-        "horizon": (horizon := bulk.state().horizon),
+        "horizon": horizon,
         "lag": min(period.end, time.time()) - horizon,
         "utilization": sums["avgUtilization"],
         "hours": sums["gpuHours"] or 0,

@@ -34,7 +34,9 @@ def _empty_ranges() -> list[tuple[int, int, int]]:
     """The start, end and length of each stretch of hours that was read and held no sample, newest first."""
     ranges: list[tuple[int, int]] = []
     for start, end in Hour.objects.filter(has_data=False).order_by("start").values_list("start", "read_until"):
-        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, end))
+        if ranges and ranges[-1][1] == start:
+            start = ranges.pop()[0]
+        ranges.append((start, end))
     return [(start, end, end - start) for start, end in reversed(ranges) if end > start]
 
 

@@ -58,10 +58,9 @@ def _rows(caller: Caller, chosen: queries.JobFilter, by: str) -> tuple[list[Any]
     lines = ledger_usage.usage(visible_jobs(caller), chosen, by)
     largest = heapq.nlargest(MOST_ROWS, lines, lambda key: max(lines[key].amounts.gpu, lines[key].amounts.allocated))
     jobs = visible_jobs(caller).in_bulk(largest)
-    shown = (jobs[our_id] for our_id in largest if our_id in jobs)
-    return [{**usage.row(job.display_id, lines[job.id]), "id": job.id, "userName": job.user} for job in shown], len(
-        lines
-    )
+    shown = [jobs[our_id] for our_id in largest if our_id in jobs]
+    named = [{**usage.row(job.display_id, lines[job.id]), "id": job.id, "userName": job.user} for job in shown]
+    return named, len(lines)
 
 
 def total(rows: list[Any]) -> dict[str, float | None]:

@@ -19,6 +19,10 @@ def expiry(text: str) -> datetime:
         return datetime.fromtimestamp(command.end_time(text), UTC)
 
 
+def _when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}Z" if moment else "never"
+
+
 class Command(command.Command):
     help = "Create, list and revoke API tokens"
 
@@ -49,8 +53,8 @@ class Command(command.Command):
     def list(self, _: argparse.Namespace) -> None:
         rows = [("ID", "NAME", "ROLE", "STATUS", "EXPIRES", "LAST USED")]
         for token in Token.objects.order_by("id"):
-            dates = (f"{moment:%Y-%m-%d %H:%M}Z" if moment else "never" for moment in (token.expires, token.last_used))
-            rows.append((str(token.id), token.name, token.role, token.status, next(dates), next(dates)))
+            expires, used = _when(token.expires), _when(token.last_used)
+            rows.append((str(token.id), token.name, token.role, token.status, expires, used))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self.stdout.write("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -18,12 +18,7 @@ class Command(command.Command):
     help = "List what the idle policy would have done in a past range; sends and stores nothing"
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--from", dest="start", metavar="T", required=True, type=command.start_time, help=command.TIME_HELP
-        )
-        parser.add_argument(
-            "--to", dest="end", metavar="T", type=command.end_time, help="default: now; a date includes that day"
-        )
+        command.add_range(parser)
 
     def handle(self, *, start: float, end: float | None, **_: Any) -> None:
         end = time.time() if end is None else end
