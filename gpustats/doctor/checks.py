@@ -1,9 +1,7 @@
 """Runs every check, in the order of the chain from a GPU to the database."""
 
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import cache
 from typing import TypedDict
 
@@ -11,6 +9,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connections
 
+from gpustats.deadlines import within
 from gpustats.doctor import install, prometheus, series, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
 from gpustats.errors import UserError
@@ -67,20 +66,16 @@ def _no_slurm() -> Verdict:
 
 
 def _limited(check: Callable[[], Verdict]) -> Verdict:
-    """In a thread that may be left behind, since a locked table or a trickling reply has no time limit of its own."""
-    outcome: Future[Verdict] = Future()
+    """A locked table or a trickling reply has no time limit of its own."""
 
-    def work() -> None:
+    def work() -> Verdict:
         try:
-            outcome.set_result(check())
-        except Exception as error:
-            outcome.set_exception(error)
+            return check()
         finally:
             connections.close_all()
 
-    threading.Thread(target=work, daemon=True).start()
     try:
-        return outcome.result(LIMIT)
+        return within(LIMIT, work)
     except TimeoutError:
         return Verdict("fault", f"There was no answer in {LIMIT} s.", "See that the server is healthy and not locked.")
     except (UserError, SlurmError) as error:

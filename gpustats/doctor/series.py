@@ -5,16 +5,16 @@ from collections import defaultdict
 from django.conf import settings
 
 from gpustats.accounting.devices import Device
-from gpustats.accounting.readings import OF_THE_CARD
+from gpustats.accounting.readings import OF_THE_CARD, USE
 from gpustats.accounting.samples import Metric
 from gpustats.doctor.verdicts import State, Verdict, count, some
-from gpustats.telemetry import dialects, live, probes
+from gpustats.telemetry import dialects, probes
 from gpustats.telemetry.probes import Sighting
 
 HOOKS_MEND = "Install the hooks, and give the exporter DCGM_HPC_JOB_MAPPING_DIR; docs/compute-nodes.md says how."
 # Worst first: how much it matters, what is lost, and the metrics of which any one will do.
 WANTED: list[tuple[State, str, tuple[Metric, ...]]] = [
-    ("fault", "utilization", live.USE),
+    ("fault", "utilization", USE),
     ("warning", "memory", (Metric.MEMORY_USED,)),
     ("warning", "memory", (Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)),
     ("warning", "energy", (Metric.POWER,)),
@@ -36,7 +36,7 @@ def job_labels(seen: list[Sighting]) -> Verdict:
         return Verdict("ok", f"Job labels name {count(len(jobs), 'job')} on {count(devices, 'device')}.")
     if not any(one.job_label for one in seen) and not probes.had_job_label(settings.CAPTURE_FILTER):
         return Verdict("fault", "No GPU series has had a job label (hpc_job) in the last day.", HOOKS_MEND)
-    if busy := {one.device.node for one in seen if one.metric in live.USE and (one.value or 0) >= 1}:
+    if busy := {one.device.node for one in seen if one.metric in USE and (one.value or 0) >= 1}:
         return Verdict("warning", f"No label names a job, although GPUs are busy on {some(busy)}.", HOOKS_MEND)
     return Verdict("ok", "The job label is there, and no GPU has a job now.")
 
@@ -54,7 +54,7 @@ def metrics(seen: list[Sighting]) -> Verdict:
         lacking: dict[Device, str] = {}
         is_absent = False
         for device in devices:
-            own = (Metric.ENGINE,) if device.instance and choices == live.USE else choices
+            own = (Metric.ENGINE,) if device.instance and choices == USE else choices
             names = [name for name in dialects.names(*own) if (name in dialects.AMD) == (device in amd)]
             found = {values.get((device.card if metric in OF_THE_CARD else device, metric)) for metric in own}
             if names and True not in found:
@@ -74,7 +74,7 @@ def metrics(seen: list[Sighting]) -> Verdict:
 def duplicates(seen: list[Sighting]) -> Verdict:
     groups: dict[object, list[Sighting]] = defaultdict(list)
     for one in seen:
-        if one.metric in live.USE:
+        if one.metric in USE:
             groups[one.device.uuid or one.device.card, one.device.instance, one.name, one.job_id].append(one)
     repeated = [group for group in groups.values() if len(group) > 1]
     if not repeated:

@@ -3,10 +3,10 @@
 import hashlib
 import threading
 import time
-from concurrent.futures import Future
 
 from django.core.cache import cache
 
+from gpustats.deadlines import within
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, Unanswered, prometheus
 
 BUDGET = 2.0
@@ -35,18 +35,9 @@ class Asker:
 
 
 def _query_within(seconds: float, server: Prometheus, expression: str) -> list[Series]:
-    """In a thread that may be left behind, since a socket's timeout starts afresh with every byte."""
-    outcome: Future[list[Series]] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(server.query(expression, seconds))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
+    """A socket's timeout is not enough, since it starts afresh with every byte."""
     try:
-        return outcome.result(seconds)
+        return within(seconds, lambda: server.query(expression, seconds))
     except TimeoutError:
         raise Unanswered(f"Prometheus at {server.url} did not answer in time; check that it is healthy.") from None
 

@@ -9,13 +9,13 @@ from time import monotonic, time
 from django.conf import settings
 
 from gpustats.accounting.devices import Device, short_name
+from gpustats.accounting.readings import USE
 from gpustats.accounting.samples import CEILINGS, PERCENTAGES, Metric
 from gpustats.telemetry import dialects
 from gpustats.telemetry.breaker import BUDGET, Asker
 from gpustats.telemetry.client import PrometheusError, Series
 from gpustats.telemetry.selectors import Matcher, literal
 
-USE = (Metric.UTILIZATION, Metric.ENGINE)
 NOW = (*USE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 RULES = ["job:gpu_utilization:current_avg", "job:gpu_memory:current_avg_pct", "job:gpu_count:current"]
 FRESH = 75

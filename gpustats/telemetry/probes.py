@@ -6,6 +6,7 @@ from time import time
 
 import requests
 
+from gpustats.accounting import readings
 from gpustats.accounting.devices import Device
 from gpustats.accounting.samples import CEILINGS, Metric
 from gpustats.telemetry import dialects, live
@@ -13,7 +14,7 @@ from gpustats.telemetry.client import PrometheusError, Series, prometheus
 from gpustats.telemetry.selectors import Filter, Matcher
 
 TIMEOUT = 10
-USE = dialects.names(*live.USE)
+USE = dialects.names(*readings.USE)
 JOB_LABELS = ("hpc_job", "exported_hpc_job", "job_id", "exported_job_id")
 CLUSTER_RULE, OUR_RULE = "cluster:gpu_count:total", "gpustats:device:fraction"
 UNITS = {"y": 365 * 86_400, "w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
