@@ -20,12 +20,13 @@ def _fresh(settings):
 @pytest.fixture
 def signed_in(db):
     """A browser of "admin", "viewer", "leader" (granted biology), any other user, or nobody."""
+    viewers, _ = Group.objects.get_or_create(name="viewers")  # tests that commit flush what the migration made
 
     def client(name):
         browser = Client(headers={"Accept": "text/html"}, REMOTE_ADDR="192.0.2.1")
         if name:
             user, _ = User.objects.get_or_create(username=name, is_superuser=name == "admin")
-            user.groups.set(Group.objects.filter(name="viewers") if name == "viewer" else [])
+            user.groups.set([viewers] if name == "viewer" else [])
             Grant.objects.get_or_create(user_name="leader", account="biology")
             browser.force_login(user)
         return browser

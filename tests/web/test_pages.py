@@ -154,7 +154,7 @@ def test_the_overview_prices_the_waste(signed_in, jobs):
     Price.objects.create(since=date(2020, 1, 1), per_gpu_hour=10)
     client = signed_in("admin")
     (row,) = client.get("/api/v1/usage?by=cluster").json()["results"]
-    assert row["wastedCost"] > 7 and f"worth {row['wastedCost']:.2f}" in client.get("/").text
+    assert row["wastedCost"] > 7 and f"worth {row['wastedCost']:.2f}" in client.get("/?from=2d&to=2199-01-01").text
 
 
 def test_the_usage_csv_has_the_filters_of_the_page(signed_in, jobs):

@@ -70,6 +70,8 @@ document.addEventListener("htmx:afterSettle", (event) => {
   if (event.target.matches(".hover")) {
     const room = document.documentElement.clientWidth - event.target.parentElement.getBoundingClientRect().left;
     event.target.style.left = `${Math.min(0, room - event.target.offsetWidth - 12)}px`;
+    // Only as it opens by touch or keyboard: a passing mouse or a refresh must not move the page.
+    if (event.detail.requestConfig.triggeringEvent.type === "focus") event.target.scrollIntoView({ block: "nearest" });
   }
 });
 
