@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
@@ -13,6 +13,17 @@ M = TypeVar("M", bound=Model)
 def rows(model: type[M], column: str = "", value: str = "") -> list[M]:
     """All rows, or those with one value in a text column."""
     connection = connections[DEFAULT_DB_ALIAS]
+    if connection.connection and not connection.health_check_done and not connection.in_atomic_block:
+        # A request's first read can stand in for Django's check of a kept connection, which saves a round trip.
+        connection.health_check_done = True
+        try:
+            return _read(connection, model, column, value)
+        except (InterfaceError, OperationalError):
+            connection.close()
+    return _read(connection, model, column, value)
+
+
+def _read(connection: BaseDatabaseWrapper, model: type[M], column: str, value: str) -> list[M]:
     sql, compiler, converters = _compiled(connection, model, column)
     with connection.cursor() as cursor:
         cursor.execute(sql, [value] if column else [])

@@ -63,6 +63,15 @@ def test_serve_outlasts_prometheus_down_for_hours_and_postgres_crashing_in_a_wri
     assert figures(product) == undisturbed
 
 
+def test_no_request_fails_on_a_connection_from_before_postgres_restarted(product, database_server):
+    with product.serving():
+        for path in ("/api/v1/jobs", "/healthz", "/api/v1/usage"):
+            product.get(path)
+            with down(database_server):
+                pass
+            assert [product.request(path)[0] for _ in range(8)] == [200] * 8
+
+
 def test_a_worker_outlasts_redis_down_and_postgres_crashing_in_a_write(product, database_server, undisturbed):
     with redis() as broker, started(product, "worker", REDIS_URL=broker), product.serving(REDIS_URL=broker):
         capture_until(product, FIRST)
