@@ -9,7 +9,7 @@ import django
 from django.core.management import CommandError, execute_from_command_line, get_commands, load_command_class
 from django.db import Error as DatabaseError
 
-from gpustats.errors import UserError
+from gpustats.errors import UserError, first_line
 from gpustats.redaction import redact
 from jobs.errors import SlurmError
 
@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def explain(error: DatabaseError) -> str:
-    cause = " ".join(str(error).strip().partition("\n")[0].split())
+    cause = first_line(error)
     if (
         "no such table" in cause
         or "no such column" in cause

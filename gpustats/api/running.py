@@ -1,6 +1,5 @@
 """/api/v1/running"""
 
-from collections import defaultdict
 from typing import TypedDict
 
 from django.db.models import Q
@@ -71,10 +70,7 @@ class RunningView(APIView):
 
 
 def _jobs(caller: Caller, tier: str, devices: list[live.DeviceNow]) -> list[RunningJob]:
-    held = defaultdict(list)
-    for one in devices:
-        for job_id in one.job_ids:
-            held[one.device.cluster, job_id].append(one)
+    held = live.by_job(devices)
     # A device may name a job and yet have no valid reading.
     measured = {(one.label, one.job_id): one for one in live.jobs_on(devices)}
     now = [measured.get(key) or live.JobNow(*key, 0, None, 0) for key in held]
@@ -91,7 +87,7 @@ def _jobs(caller: Caller, tier: str, devices: list[live.DeviceNow]) -> list[Runn
         own = set(visible_jobs(caller).filter(id__in=[job.id for job in stored]).values_list("id", flat=True))
         found = [one for one in found if one.stored and one.stored.id in own]
     keys = [(one.now.label, one.now.job_id) if one.now else ("", "") for one in found]
-    return [_job(one, measured.get(key), held[key]) for one, key in zip(found, keys, strict=True)]
+    return [_job(one, measured.get(key), held.get(key, [])) for one, key in zip(found, keys, strict=True)]
 
 
 def _job(found: current.Found, now: live.JobNow | None, devices: list[live.DeviceNow]) -> RunningJob:

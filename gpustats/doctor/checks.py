@@ -12,7 +12,7 @@ from django.db import connections
 from gpustats.deadlines import within
 from gpustats.doctor import install, prometheus, series, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
-from gpustats.errors import UserError
+from gpustats.errors import UserError, first_line
 from gpustats.redaction import redact
 from gpustats.telemetry import probes
 from jobs.errors import SlurmError
@@ -81,7 +81,6 @@ def _limited(check: Callable[[], Verdict]) -> Verdict:
     except (UserError, SlurmError) as error:
         return from_error(error)
     except DatabaseError as error:
-        cause = " ".join(str(error).strip().partition("\n")[0].split())
-        return Verdict("fault", f"The database failed ({cause}).", DATABASE_MEND)
+        return Verdict("fault", f"The database failed ({first_line(error)}).", DATABASE_MEND)
     except Exception as error:  # one strange reply must not hide the other checks
         return Verdict("fault", f"The reply made no sense ({error!r:.200}).", "Check the address in the settings.")

@@ -1,5 +1,6 @@
 """Pure: what is due for one run at one moment. The live policy and the rehearsal both ask here."""
 
+import math
 import re
 from dataclasses import dataclass
 from enum import StrEnum
@@ -44,7 +45,7 @@ class Evidence:
     confirmed_at: float  # Slurm's last word that it runs
 
     def between(self, start: float, end: float) -> str:
-        return self.letters[max(int(start // 60) - self.first, 0) : max(int(-(-end // 60)) - self.first, 0)]
+        return self.letters[max(int(start // 60) - self.first, 0) : max(math.ceil(end / 60) - self.first, 0)]
 
 
 @dataclass(frozen=True)
@@ -131,4 +132,4 @@ def granted(run: Run) -> int:
 
 def deadline(now: float, policy: Policy) -> float:
     """On a whole minute, as a warning states it."""
-    return -(-(now + policy.grace) // 60) * 60
+    return math.ceil((now + policy.grace) / 60) * 60

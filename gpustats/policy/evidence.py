@@ -1,5 +1,6 @@
 """Reads from the ledger what the decision needs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
@@ -50,7 +51,7 @@ class Timelines:
         self.node: Callable[[Place, int, int], minutes.Node] = lru_cache(maxsize=256)(_node)
 
     def of_run(self, run: Run, places: set[Place], start: float, until: float) -> decision.Evidence:
-        first, end, letters = int(start // 60), int(-(-until // 60)), []
+        first, end, letters = int(start // 60), math.ceil(until / 60), []
         for begin in range(first, end, BLOCK):
             count = min(BLOCK, end - begin) + minutes.STILL
             nodes = [self.node(place, begin - minutes.STILL, count) for place in places]

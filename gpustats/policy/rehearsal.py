@@ -1,5 +1,6 @@
 """What the policy would have done over stored data. It writes and sends nothing."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -52,7 +53,7 @@ def rehearse(start: float, end: float, policy: Policy) -> Rehearsal:
 def _replay(run: Run, seen: Evidence, start: float, policy: Policy) -> Iterator[Event]:
     """Minute by minute, with samples as far behind as capture stays, and every warning delivered."""
     progress = None
-    for now in range(int(-(-start // 60)) * 60, int(seen.until), 60):
+    for now in range(math.ceil(start / 60) * 60, int(seen.until), 60):
         then = replace(seen, until=now - LAG, confirmed_at=now)
         step, reason = decision.decide(then, progress, now, policy)
         if step == Step.CANCEL:

@@ -39,7 +39,7 @@ def _query_within(seconds: float, server: Prometheus, expression: str) -> list[S
     try:
         return within(seconds, lambda: server.query(expression, seconds))
     except TimeoutError:
-        raise Unanswered(f"Prometheus at {server.url} did not answer in time; check that it is healthy.") from None
+        raise server.too_slow() from None
 
 
 def _watch(server: Prometheus, key: str) -> None:

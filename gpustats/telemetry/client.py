@@ -76,9 +76,12 @@ class Prometheus:
             raise self._failure(error) from None
         return result or []
 
+    def too_slow(self) -> Unanswered:
+        return Unanswered(f"Prometheus at {self.url} did not answer in time; check that it is healthy.")
+
     def _failure(self, error: Exception) -> PrometheusError:
         if isinstance(error, requests.Timeout) or "timed out" in str(error):
-            return Unanswered(f"Prometheus at {self.url} did not answer in time; check that it is healthy.")
+            return self.too_slow()
         if isinstance(error, requests.exceptions.SSLError):
             return PrometheusError(f"TLS with Prometheus at {self.url} failed; check GPUSTATS_PROMETHEUS_CA_FILE.")
         if isinstance(error, ValueError | KeyError | TypeError):

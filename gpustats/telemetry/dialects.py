@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from gpustats.accounting.devices import Device, is_address, short_name
 from gpustats.accounting.samples import Metric, Source
@@ -139,3 +140,12 @@ def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:
         for one, key in cards.items()
     }
     return [Source(unified[source.device], source.job_id) for source in sources]
+
+
+def identify(result: list[dict[str, Any]]) -> Iterator[tuple[str, Source, list[tuple[float, str]]]]:
+    """Each series' metric name, source and samples, for an instant or a range query. Takes the name off its labels."""
+    names = [series["metric"].pop("__name__") for series in result]
+    samples = [series.get("values") or [series["value"]] for series in result]
+    known = Sources()
+    sources = [known.sources[known.index(series["metric"], name)] for series, name in zip(result, names, strict=True)]
+    return zip(names, unify(sources, [own[-1][0] for own in samples]), samples, strict=True)

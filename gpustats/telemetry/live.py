@@ -93,13 +93,18 @@ def devices(ask: Asker, job_ids: list[str] | None = None) -> list[DeviceNow]:
     return [one for one in found if not set(one.job_ids).isdisjoint(job_ids)]
 
 
-def jobs_on(current: Iterable[DeviceNow]) -> list[JobNow]:
+def by_job(current: Iterable[DeviceNow]) -> dict[tuple[str, str], list[DeviceNow]]:
+    """By cluster label and job id."""
     held: dict[tuple[str, str], list[DeviceNow]] = defaultdict(list)
     for one in current:
         for job_id in one.job_ids:
             held[one.device.cluster, job_id].append(one)
+    return held
+
+
+def jobs_on(current: Iterable[DeviceNow]) -> list[JobNow]:
     jobs = []
-    for (label, job_id), own in held.items():
+    for (label, job_id), own in by_job(current).items():
         use, memory = _mean(own, "utilization"), _mean(own, "memory")
         if use is not None:
             nodes = sorted({one.device.node for one in own})
@@ -124,13 +129,9 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
 
 
 def _current(result: list[Series]) -> list[DeviceNow]:
-    samples = [series.get("values") or [series["value"]] for series in result]
-    names = [series["metric"].pop("__name__") for series in result]
-    known = dialects.Sources()
-    sources = [known.sources[known.index(series["metric"], name)] for series, name in zip(result, names, strict=True)]
     values: dict[Device, dict[Metric, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
     sightings: dict[Device, list[tuple[float, str]]] = defaultdict(list)
-    for source, name, own in zip(dialects.unify(sources, [own[-1][0] for own in samples]), names, samples, strict=True):
+    for name, source, own in dialects.identify(result):
         metric = dialects.METRICS[name]
         scale, ceiling = dialects.SCALES[metric], CEILINGS[metric]
         highest = 100 if metric in PERCENTAGES else ceiling

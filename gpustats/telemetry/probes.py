@@ -105,12 +105,9 @@ def recent(chosen: Filter) -> list[Sighting]:
 
 
 def _sightings(result: list[Series]) -> list[Sighting]:
-    names = [series["metric"].pop("__name__") for series in result]
-    latest = [(series.get("values") or [series["value"]])[-1] for series in result]
-    sources = [dialects.describe(series["metric"], name) for series, name in zip(result, names, strict=True)]
-    sources = dialects.unify(sources, [moment for moment, _ in latest])
     found = []
-    for series, name, source, (moment, text) in zip(result, names, sources, latest, strict=True):
+    for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
+        moment, text = samples[-1]
         metric = dialects.METRICS[name]
         value = float(text) * dialects.SCALES[metric]
         found.append(

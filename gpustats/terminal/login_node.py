@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from gpustats import datadir, environment
+from gpustats import datadir, environment, setting_values
 from gpustats.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.remote import Remote
@@ -60,8 +60,7 @@ def _server(chosen: str | None) -> Remote | None:
         raise UserError("GPUSTATS_TOKEN is set, but no server is; set GPUSTATS_URL, or give --url.")
     if not token:
         raise UserError("The server needs a token; put one from `gpustats token create` in GPUSTATS_TOKEN.")
-    if not token.isascii() or not token.isprintable():
-        raise UserError("The setting GPUSTATS_TOKEN is not valid: it must be one line of ASCII.")
+    token = env.get("GPUSTATS_TOKEN", setting_values.secret, "")
     is_from_file = not chosen and not os.environ.get("GPUSTATS_URL", "").strip()
     if is_from_file and os.environ.get("GPUSTATS_TOKEN") and DOT_ENV.stat().st_uid not in (0, os.getuid()):
         raise UserError("GPUSTATS_URL comes from another user's .env, so your token was not sent; give --url.")
