@@ -11,7 +11,7 @@ import pytest
 from gpustats.doctor import checks, install
 from tests.doctor.conftest import examine, named, on
 from tests.support.product import installed
-from tests.support.services import free_port, wait_until, write
+from tests.support.services import free_port, listens, wait_until, write
 
 # A bcrypt hash that no password is known for.
 LOCKED = "basic_auth_users: {ana: $2y$04$abcdefghijklmnopqrstuuJ0cU7Yl8kq3Yy0m5eW1cV9pQe6rT2Ky}"
@@ -80,11 +80,6 @@ def test_a_wrong_password_is_told_and_never_shown(product, tmp_path):
             one.terminate()
     assert "answered 401" in found["Prometheus"]["saw"] and "password" in found["Prometheus"]["mend"]
     assert "hunter22" not in str(found)
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_a_server_that_hangs_is_given_up_on(settings, transactional_db, monkeypatch):

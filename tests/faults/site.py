@@ -1,13 +1,11 @@
 """A small cluster's four hours, and ways to disturb the processes that read them."""
 
 import contextlib
-import http.server
 import json
 import os
 import signal
 import sqlite3
 import subprocess
-import threading
 import urllib.request
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import psycopg
 from tests.support.product import HOUR, PROGRAM, iso
 from tests.support.product import MIDNIGHT as T
 from tests.support.services import LOCAL
+from tests.support.stand_in import stand_in
 from tests.support.workload import simulate
 
 END = T + 4 * HOUR
@@ -72,33 +71,6 @@ def stalled_writes(product):
     with contextlib.closing(psycopg.connect(product.env[DATABASE])) as holder:
         holder.execute("LOCK job_gpu_metrics IN SHARE MODE")
         yield lambda: len(query(product, f"SELECT 1 FROM pg_stat_activity WHERE {waiting}"))
-
-
-@contextlib.contextmanager
-def stand_in(answer):
-    """Yields the URL of a server whose `answer(request, form)` gives the status and the pieces of the body."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, pieces = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
-            with contextlib.suppress(ConnectionError):
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.end_headers()
-                for piece in pieces:
-                    self.wfile.write(piece)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def proxy(source, change):

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.faults.site import stand_in
 from tests.support.running import running_jobs
 from tests.support.services import LOCAL, prometheus, wait_until, write
+from tests.support.stand_in import stand_in
 
 ROUTES = ["/api/gpu?job_id=101", "/api/gpu/node?name=g001", "/api/gpu/report?job_id=101"]
 

@@ -6,8 +6,9 @@ from urllib.parse import quote
 
 import requests
 
-from tests.faults.site import DATABASE, WHOLE, log_of, query, stand_in, started
+from tests.faults.site import DATABASE, WHOLE, log_of, query, started
 from tests.support.services import down, free_port, wait_until
+from tests.support.stand_in import stand_in
 
 MARK = "hush"  # begins every secret, so that one which is cut short is found too
 PASSWORD = f"{MARK}-prom/p@ss"

@@ -4,10 +4,9 @@ import contextlib
 import email
 import email.policy
 import json
-import threading
 import time
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
@@ -21,6 +20,7 @@ from tests.support import ledger
 from tests.support.cluster import STALE, Run
 from tests.support.product import HOUR
 from tests.support.services import free_port
+from tests.support.stand_in import stand_in
 
 POWER = "DCGM_FI_DEV_POWER_USAGE"
 
@@ -56,21 +56,16 @@ def smtp(scheme="smtp", **options):
 
 @contextlib.contextmanager
 def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.posts += [body] if server.status == 200 else []
-            self.send_response(server.status)
-            self.end_headers()
+    hook = SimpleNamespace(posts=[], status=200)
 
-        def log_message(self, *_):
-            pass
+    def answer(_, body):
+        if hook.status == 200:
+            hook.posts.append(json.loads(body))
+        return hook.status, []
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}/hooks/s3cret"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+    with stand_in(answer) as url:
+        hook.url = f"{url}/hooks/s3cret"
+        yield hook
 
 
 def alive(series):

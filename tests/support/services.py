@@ -142,7 +142,7 @@ def redis() -> Iterator[str]:
     def server() -> Iterator[None]:
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as one:
             try:
-                wait_until(lambda: _listens(port), "Redis listens")
+                wait_until(lambda: listens(port), "Redis listens")
                 yield
             finally:
                 one.terminate()
@@ -151,7 +151,7 @@ def redis() -> Iterator[str]:
         yield url
 
 
-def _listens(port: int) -> bool:
+def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
