@@ -217,11 +217,14 @@ class XidEvent(models.Model):
     cluster = models.TextField()
     node = models.TextField()
     gpu = models.TextField()
+    instance = models.TextField(default="")  # of MIG; "" for an error of the whole card
     code = models.IntegerField()
 
     class Meta:
         db_table = "gpustats_xid_event"
-        constraints = [models.UniqueConstraint(fields=["time", "cluster", "node", "gpu"], name="xid_identity")]
+        constraints = [
+            models.UniqueConstraint(fields=["time", "cluster", "node", "gpu", "instance"], name="xid_identity")
+        ]
 
 
 class Node(models.Model):
@@ -295,6 +298,24 @@ class Task(models.Model):
 
     class Meta:
         db_table = "gpustats_task"
+
+
+class SetAside(models.Model):
+    """A record or series that is in no figure, because it could not be read or stored."""
+
+    class Kind(models.TextChoices):
+        RECORD = "record"  # of Slurm's
+        SERIES = "series"
+
+    kind = models.TextField(choices=Kind)
+    subject = models.TextField()  # such as "job 123 on hpc"
+    reason = models.TextField()
+    first_seen = models.FloatField()
+    last_seen = models.FloatField()
+
+    class Meta:
+        db_table = "gpustats_set_aside"
+        constraints = [models.UniqueConstraint(fields=["kind", "subject"], name="set_aside_identity")]
 
 
 class Price(models.Model):
