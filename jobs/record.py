@@ -9,6 +9,7 @@ WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", 
 ACTIVE = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING"})
 ENDING = frozenset({"COMPLETING", "STAGE_OUT"})
 SHOWN = 20
+MAX_REJECTIONS = 1000
 
 
 @dataclass(slots=True)
@@ -82,6 +83,15 @@ class Record:
         return max(self.submit, self.start or 0, self.seen_at)
 
 
+@dataclass(frozen=True)
+class Rejection:
+    """A record that names its job, but could not be read."""
+
+    job_id: str  # raw
+    cluster: str  # "" if the record names none
+    reason: str
+
+
 @dataclass
 class Report:
     """Counts every bad row, and keeps the first few."""
@@ -89,11 +99,14 @@ class Report:
     bad: int = 0
     steps: int = 0
     faults: list[str] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)  # the first MAX_REJECTIONS
     notes: list[str] = field(default_factory=list)
     failure: str = ""  # why the file needs making again, although some of it could be read
 
-    def reject(self, where: str, why: object) -> None:
+    def reject(self, where: str, why: object, job_id: str = "", cluster: str = "") -> None:
         self.bad += 1
+        if job_id and len(self.rejections) < MAX_REJECTIONS:
+            self.rejections.append(Rejection(job_id, cluster[:100], str(why)))
         if len(self.faults) < SHOWN:
             self.faults.append(f"{where}: {why}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import tzinfo
 from itertools import product
 
-from jobs import table, values
+from jobs import arrays, table, values
 from jobs.errors import SlurmError
 from jobs.record import Record, Report
 
@@ -26,6 +26,7 @@ def records(lines: Iterable[str], zone: tzinfo, report: Report) -> Iterator[Reco
         if header is not checked:
             checked, columns = header, [(name, at) for at, name in enumerate(header.names) if name in table.KNOWN]
         row = {name: cells[at].strip() for name, at in columns}
+        job_id = ""
         try:
             job_id, display_id, is_step = _ids(row, report)
             if is_step:
@@ -35,7 +36,7 @@ def records(lines: Iterable[str], zone: tzinfo, report: Report) -> Iterator[Reco
                 continue
             found = _record(row, job_id, display_id, zone)
         except ValueError as error:
-            report.reject(f"line {number}", error)
+            report.reject(f"line {number}", error, job_id, values.text(row.get("cluster", "")))
             continue
         if job:
             yield job
@@ -62,6 +63,8 @@ def _ids(row: Row, report: Report) -> tuple[str, str, bool]:
     if raw[2] and not raw[2].startswith("_[") and raw[2] != "+0" and not is_step:
         report.failure = f"Array tasks and heterogeneous jobs need the JobIDRaw column; use {table.COMMAND}."
         raise ValueError(f"{shown} has no JobIDRaw")
+    if display[2] and display[2].startswith("_["):
+        shown = arrays.waiting_id(display[1], display[2].strip("_[]"))
     return str(int(raw[1])), values.text(shown), is_step
 
 

@@ -1,13 +1,15 @@
-"""Records from JSON, v0.0.38 to v0.0.44: the controller's (/slurm, squeue) and accounting's (/slurmdb, sacct)."""
+"""Records from JSON, v0.0.38 to v0.0.45: the controller's (/slurm, squeue) and accounting's (/slurmdb, sacct)."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from jobs import gres, values
+from jobs import arrays, gres, values
 from jobs.record import ENDING, WAITING, Record, Report
 
 NO_VAL = 0xFFFFFFFE
+# Accounting stores these flags alone, as a run's last state. The empty state beneath them reads as PENDING.
+FINAL_FLAGS = ("REQUEUED", "RESIZING", "REVOKED")
 NOTHING_FOUND = {2017, 9003}  # an unknown job id, and an empty result
 ASKED = re.compile(r"(?:^|,)(?:gres[:/])?((?:gpu|shard|mps)(?::(?![0-9]+(?:,|$))[^:=,]+)?)(?:[:=]([0-9]+))?(?=,|$)")
 
@@ -42,7 +44,9 @@ def records(reply: Any, report: Report, now: int = 0) -> Iterator[Record]:
                 record.seen_at = now or _moment(reply, "last_update") or 0
                 yield _queued(job, record)
         except ValueError as error:
-            report.reject(f"record {number} (job {_number(job, 'job_id') or 'unknown'})", error)
+            raw_id = str(_number(job, "job_id") or "")
+            where = f"record {number} (job {raw_id or 'unknown'})"
+            report.reject(where, error, raw_id, _text(job, "cluster") or cluster(reply))
 
 
 def _accounted(job: dict[str, Any], record: Record) -> Record:
@@ -51,9 +55,9 @@ def _accounted(job: dict[str, Any], record: Record) -> Record:
         _number(job, "het", "job_id"), _number(job, "het", "job_offset"),
     )  # fmt: skip
     record.user = _text(job, "user") or _text(job, "association", "user")
-    record.state = _state(_at(job, "state", "current"))
     record.submit = _moment(job, "time", "submission") or 0
     record.start, record.end = _moment(job, "time", "start"), _moment(job, "time", "end")
+    record.state = _accounted_state(_at(job, "state", "current"), has_ended=record.end is not None)
     record.suspended_seconds = _number(job, "time", "suspended") or 0
     record.alloc_tres, record.req_tres = _tres(_list(job, "tres", "allocated")), _tres(_list(job, "tres", "requested"))
     steps = _list(job, "steps")
@@ -104,16 +108,16 @@ def _display_id(array: int | None, task: int | None, tasks: str, het: int | None
     if array and task is not None:
         return f"{array}_{task}"
     if array and tasks:
-        return f"{array}_[{_task_ranges(tasks)}]"
+        return arrays.waiting_id(array, tasks)
     return f"{het}+{offset or 0}" if het else ""
 
 
-def _task_ranges(tasks: str) -> str:
-    """Accounting may give the waiting tasks as a bit mask."""
-    if not re.fullmatch(r"0x[0-9a-fA-F]+", tasks):
-        return tasks
-    spans = [found.span() for found in re.finditer("1+", f"{int(tasks, 16):b}"[::-1])]
-    return ",".join(str(low) if high == low + 1 else f"{low}-{high - 1}" for low, high in spans)
+def _accounted_state(value: Any, has_ended: bool) -> str:
+    """The state as sacct would print it: ["PENDING", "REQUEUED"] is a run that a requeue ended."""
+    state = _state(value)
+    if state == "PENDING" and has_ended and isinstance(value, list):
+        return next((flag for flag in FINAL_FLAGS if flag in value), state)
+    return state
 
 
 def _state(value: Any) -> str:

@@ -1,0 +1,45 @@
+"""Short display ids for the waiting tasks of a job array, such as 900_[0-1998:2]."""
+
+import re
+from itertools import islice, pairwise
+
+MAX_TASKS_CHARACTERS = 64
+# Slurm writes a short series as a list, and all sources should give one array the same id.
+MIN_TASKS_FOR_A_STEP = 11
+HEX_MASK = re.compile(r"0x[0-9a-f]+", re.I)
+NUMBER_LIST = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10})++")
+
+
+def waiting_id(array_id: int | str, tasks: str) -> str:
+    """Builds the id from Slurm's ranges or bit mask. Tasks that do not fit are cut off with "..."."""
+    tasks, percent, limit = tasks.partition("%")
+    if HEX_MASK.fullmatch(tasks):
+        tasks = _mask_as_ranges(tasks)
+    elif NUMBER_LIST.fullmatch(tasks):
+        tasks = _list_as_step(tasks) or tasks
+    if len(tasks) > MAX_TASKS_CHARACTERS:
+        tasks = tasks[:MAX_TASKS_CHARACTERS].rpartition(",")[0] + "..."
+    return f"{array_id}_[{tasks}{percent}{limit[:10]}]"
+
+
+def _mask_as_ranges(mask: str) -> str:
+    bits = f"{int(mask, 16):b}"[::-1]  # bits[n] stands for task n
+    count = bits.count("1")
+    first = bits.find("1")
+    step = bits.find("1", first + 1) - first
+    if count >= MIN_TASKS_FOR_A_STEP and step > 1 and bits[first::step] == "1" * count:
+        return f"{first}-{len(bits) - 1}:{step}"
+
+    ranges = []
+    for ones in islice(re.finditer("1+", bits), MAX_TASKS_CHARACTERS):
+        low, high = ones.start(), ones.end() - 1
+        ranges.append(str(low) if low == high else f"{low}-{high}")
+    return ",".join(ranges)
+
+
+def _list_as_step(text: str) -> str | None:
+    tasks = [int(task) for task in text.split(",")]
+    steps = {later - earlier for earlier, later in pairwise(tasks)}
+    if len(tasks) < MIN_TASKS_FOR_A_STEP or len(steps) > 1 or min(steps) < 2:
+        return None
+    return f"{tasks[0]}-{tasks[-1]}:{steps.pop()}"
