@@ -74,6 +74,8 @@ allocated() {
 current_listing() {
     local saved="" entry
     if [[ -n $(find "$SAVED_LISTING" -mmin -15 2>/dev/null) ]]; then saved=$(<"$SAVED_LISTING"); fi
+    # A listing from before the order became "minor" has no minor numbers.
+    if [[ $GPUSTATS_GPU_ORDER == minor && $saved != *MIG-* && $saved == *" -"* ]]; then saved=""; fi
     while read -r entry; do
         if [[ $entry == *-* && -z $(name_of_uuid "$entry" "$saved") ]]; then saved=""; fi
     done < <(allocated "$saved")
