@@ -15,7 +15,9 @@ def node(tmp_path):
     return node
 
 
-@pytest.mark.parametrize("gres_conf", ["AutoDetect=nvidia", "#AutoDetect=nvml\r\nNodeName=g[1-9] autodetect=NVIDIA\r\n"])
+@pytest.mark.parametrize(
+    "gres_conf", ["AutoDetect=nvidia", "#AutoDetect=nvml\r\nNodeName=g[1-9] autodetect=NVIDIA\r\n"]
+)
 def test_autodetect_nvidia_maps_by_minor_number(node, gres_conf):
     node.hook("reconcile")  # saves a listing in the default order
     node.write(GRES_CONF, gres_conf)
