@@ -1,12 +1,12 @@
 """What a device is, and how much of a card it stands for."""
 
-import re
-from functools import lru_cache
 from typing import NamedTuple
+
+from gpustats.accounting.fractions import PARTITIONS_BY_MODE, card_fraction
 
 
 class Device(NamedTuple):
-    """A whole GPU, or one MIG instance of it."""
+    """A whole GPU, or one part of it: a MIG instance, or an AMD partition, whose profile is its mode."""
 
     cluster: str
     node: str
@@ -26,26 +26,23 @@ class Device(NamedTuple):
         return f"{self.gpu}.{self.instance}" if self.instance else self.gpu
 
     @property
+    def is_partition(self) -> bool:
+        return self.profile in PARTITIONS_BY_MODE
+
+    @property
+    def is_mig(self) -> bool:
+        return bool(self.instance) and not self.is_partition
+
+    @property
     def fraction(self) -> float:
         if not self.instance:
             return 1.0
         # An instance that hides its profile is at least one slice.
-        return mig_fraction(self.profile or "1g.", self.model) or 1.0
+        return card_fraction(self.profile or "1g.", self.model) or 1.0
 
     @property
     def order(self) -> tuple[object, ...]:
         return self.cluster, self.node, len(self.gpu), self.gpu, len(self.instance), self.instance
-
-
-def slices(model: str) -> int:
-    return 4 if re.search(r"(?<![a-z0-9])a30(?!\d)", model.lower()) else 7
-
-
-@lru_cache(maxsize=1024)
-def mig_fraction(profile: str, model: str) -> float | None:
-    """The part of a card that a profile such as 3g.40gb takes; None if it is no MIG profile."""
-    found = re.search(r"(?<![\d])(\d)g[._]", profile.lower())
-    return min(int(found[1]) / slices(model), 1.0) if found else None
 
 
 def short_name(host: str) -> str:

@@ -30,6 +30,10 @@ class GpuModel:
     mig_layouts: tuple[MigLayout, ...] = ()
 
     @property
+    def is_amd(self) -> bool:
+        return self.family.startswith("MI")
+
+    @property
     def mig_profiles(self) -> frozenset[str]:
         return frozenset(profile for layout in self.mig_layouts for profile in layout.profiles)
 
@@ -51,14 +55,15 @@ MIG_RTX_48 = MigLayout(48, ("1g.24gb", "2g.48gb"))
 MIG_RTX_72 = MigLayout(72, ("1g.36gb", "2g.72gb"))
 MIG_RTX_96 = MigLayout(96, ("1g.24gb", "2g.48gb", "4g.96gb"))
 
+# Peaks and rated power are the makers' published figures, and profiles those of NVIDIA's MIG manager.
 # A model is named when its family is, and every other word of its name is too. The longest such name wins.
 # fmt: off
 MODELS = (
     #        name                  family          TFLOPS  resting rated  slices  MIG
     GpuModel("P100",               "P100",         None,   50,     250),
     GpuModel("V100",               "V100",         125,    80,     300),
-    GpuModel("V100 PCIe",          "V100",         112,    60,     250),
-    GpuModel("V100S",              "V100S",        130,    60,     250),
+    GpuModel("V100 PCIe",          "V100",         112,    80,     250),
+    GpuModel("V100S",              "V100S",        130,    80,     250),
     GpuModel("T4",                 "T4",           65,     40,     70),
     GpuModel("A2",                 "A2",           18,     30,     60),
     GpuModel("A10",                "A10",          125,    75,     150),

@@ -2,7 +2,8 @@
 
 from django.conf import settings
 
-from gpustats.accounting.devices import mig_fraction, short_name
+from gpustats.accounting.devices import short_name
+from gpustats.accounting.fractions import card_fraction
 from gpustats.accounting.matching import Grant, SlurmRun
 from jobs import gres, hostlist
 from jobs.models import Run
@@ -25,6 +26,5 @@ def _grant(kind: str, count: int, nodes: int) -> Grant:
         fraction = fraction or fractions.get(kind.partition(":")[0])
         # Slurm takes a job's shards on one node from one GPU.
         return Grant(kind.partition(":")[2], min(max(nodes, 1), count), fraction and fraction * count)
-    # Only the A30 has these profiles, and its cards have four slices.
-    model = "a30" if kind.lower().endswith(("1g.6gb", "2g.12gb", "4g.24gb")) else kind
-    return Grant(kind, count, count * (fraction or mig_fraction(kind, model) or 1))
+    # A type may name both the model and the profile, as a100_3g.40gb does.
+    return Grant(kind, count, count * (fraction or card_fraction(profile=kind, model=kind) or 1))

@@ -6,14 +6,17 @@ from email.utils import parseaddr
 from urllib.parse import unquote, urlsplit
 
 from gpustats import times
+from gpustats.accounting import gpu_models
 from gpustats.environment import Environment, items, number
 from gpustats.errors import UserError
 
 EXEMPT_BY = ("user", "account", "partition", "qos")
 DOMAIN = r"[A-Za-z0-9]+([.-]+[A-Za-z0-9]+)*"
 ADDRESS = re.compile(rf"[\w+'$-]+(\.[\w+'$-]+)*@{DOMAIN}", re.ASCII)
-# Small cards stay under 100 W at full load, and large ones pass it at rest. "" is any other model.
-WATTS = {"": 100.0, "a2": 30, "a16": 35, "t4": 40, "l4": 40, "a10": 75, "a30": 75, "h100": 150, "h200": 150}
+# A card is busy above its resting power. That is an estimate, and too high a limit cancels working jobs,
+# so no default passes these.
+HIGHEST_DEFAULT_WATTS = 100.0
+HIGHEST_DEFAULT_WATTS_BY_FAMILY = {"H100": 150.0, "H200": 150.0}
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Policy:
     mode: str = "off"
     after: int = 3600  # seconds, like the next
     grace: int = 1800
-    watts: dict[str, float] = field(default_factory=WATTS.copy)
+    watts: dict[str, float] = field(default_factory=dict)  # the site's limits, the most specific last
     exempt: frozenset[tuple[str, str]] = frozenset()
     smtp_url: str = field(default="", repr=False)
     sender: str = ""
@@ -42,8 +45,11 @@ class Policy:
         return [self.webhook, *passwords, *map(unquote, passwords)]
 
     def busy_watts(self, model: str) -> float:
-        """The last entry wins whose words are all in the model's name."""
-        return next(watts for name, watts in reversed(self.watts.items()) if _words(name) <= _words(model))
+        """The power above which a card is busy: the site's last entry whose words all name it, else the default."""
+        for words, watts in reversed(self.watts.items()):
+            if all(gpu_models.names_model(word, model) for word in words.split()):
+                return watts
+        return _default_watts(model)
 
 
 def read(env: Environment, has_slurm: bool) -> Policy:
@@ -51,7 +57,7 @@ def read(env: Environment, has_slurm: bool) -> Policy:
         mode=env.choice("GPUSTATS_IDLE_POLICY", "off", "warn", "cancel"),
         after=env.get("GPUSTATS_IDLE_AFTER", lambda text: _duration(text, 20), Policy.after),
         grace=env.get("GPUSTATS_IDLE_GRACE", lambda text: _duration(text, 5), Policy.grace),
-        watts=env.get("GPUSTATS_IDLE_WATTS", _watts, WATTS),
+        watts=env.get("GPUSTATS_IDLE_WATTS", _watts, {}),
         exempt=env.get("GPUSTATS_IDLE_EXEMPT", _exemptions, Policy.exempt),
         smtp_url=env.url("GPUSTATS_SMTP_URL", "smtp", "smtps"),
         sender=env.get("GPUSTATS_MAIL_FROM", _sender, ""),
@@ -63,6 +69,13 @@ def read(env: Environment, has_slurm: bool) -> Policy:
     if policy.is_on and not has_slurm:
         raise UserError("GPUSTATS_IDLE_POLICY needs SLURM_SERVER or GPUSTATS_SLURM_SOURCE=sacct, to know what runs.")
     return policy
+
+
+def _default_watts(name: str) -> float:
+    model = gpu_models.find(name)
+    if model is None or model.resting_watts is None:
+        return HIGHEST_DEFAULT_WATTS
+    return min(model.resting_watts, HIGHEST_DEFAULT_WATTS_BY_FAMILY.get(model.family, HIGHEST_DEFAULT_WATTS))
 
 
 def _words(name: str) -> set[str]:
@@ -78,9 +91,7 @@ def _duration(text: str, fewest_minutes: int) -> int:
 def _watts(text: str) -> dict[str, float]:
     pairs = [item.rpartition("=") for item in items(text)]
     given = {" ".join(sorted(_words(name))): number(watts.strip(), 1, 5000) for name, _, watts in pairs}
-    built_in = {name: watts for name, watts in WATTS.items() if name not in given and "" not in given}
-    # From the least to the most specific, and a site's own last.
-    return built_in | dict(sorted(given.items(), key=lambda pair: len(pair[0].split())))
+    return dict(sorted(given.items(), key=lambda pair: len(pair[0].split())))
 
 
 def _exemptions(text: str) -> frozenset[tuple[str, str]]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
+from gpustats.accounting import gpu_models
 from gpustats.accounting.grid import MEANS, means
-from gpustats.accounting.peaks import peak_tflops
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
@@ -66,8 +66,8 @@ def estimated_tflops(timeline: JobTimeline) -> float | None:
     """Over all the job's devices at once. None unless every one is a known model with tensor activity."""
     work, values = 0.0, timeline.values
     for series, tensor in zip(timeline.devices, means(values, axis=2)[:, Channel.TENSOR - MEANS], strict=True):
-        peak = peak_tflops(series.device.model)
-        if peak is None or np.isnan(tensor):
+        model = gpu_models.find(series.device.model)
+        if model is None or model.peak_tflops is None or np.isnan(tensor):
             return None
-        work += peak * series.device.fraction * tensor / 100 * series.values[Channel.SEEN].sum()
+        work += model.peak_tflops * series.device.fraction * tensor / 100 * series.values[Channel.SEEN].sum()
     return float(work / values[:, Channel.SEEN].max(axis=0).sum())

@@ -60,6 +60,26 @@ def test_the_most_specific_power_limit_wins(setting, watts):
     assert list(map(read(IDLE_WATTS=setting).busy_watts, models)) == watts
 
 
+@pytest.mark.parametrize(
+    ("model", "watts"),
+    [
+        ("NVIDIA A2", 30),
+        ("NVIDIA A16", 35),
+        ("Tesla T4", 40),
+        ("NVIDIA L4", 40),
+        ("NVIDIA A10G", 75),
+        ("NVIDIA A30", 75),
+        ("NVIDIA H200 NVL", 150),
+        ("NVIDIA GH200 480GB", 100),
+        ("NVIDIA B200", 100),
+        ("AMD Instinct MI300X", 100),
+        ("", 100),
+    ],
+)
+def test_default_power_limits_are_cautious(model, watts):
+    assert read().busy_watts(model) == watts
+
+
 def test_the_webhook_and_the_mail_password_are_secrets():
     policy = read(**ON, IDLE_WEBHOOK="https://chat.example.org/s3cret")
     assert {"https://chat.example.org/s3cret", "p@ss", "p%40ss"} <= set(policy.secrets)

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.vary import vary_on_headers
 
 from gpustats.access.callers import Caller, visible_jobs
-from gpustats.accounting.peaks import PRECISION
+from gpustats.accounting.gpu_models import PEAK_PRECISION
 from gpustats.api import jobs as api
 from gpustats.api import params
 from gpustats.api.errors import Problem
@@ -37,7 +37,11 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     context["xids"] = timeline.xids
     context |= cancel.context(caller, job)
     if timeline.devices:
-        context |= {"heat": charts.heat_map(timeline), "charts": charts.job_charts(timeline), "precision": PRECISION}
+        context |= {
+            "heat": charts.heat_map(timeline),
+            "charts": charts.job_charts(timeline),
+            "precision": PEAK_PRECISION,
+        }
         context["tflops"] = None if job.is_shared else charts.estimated_tflops(timeline)
     return render(request, "parts/job.html" if request.headers.get("HX-Request") else "job.html", context)
 
