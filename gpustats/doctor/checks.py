@@ -47,6 +47,7 @@ def run() -> list[Check]:
         ("Slurm", slurm.answers if settings.SLURM_SOURCE else _no_slurm, []),
         ("Unlabelled jobs", lambda: slurm.unlabelled_jobs(both()), ["Slurm", "Job labels"]),
         ("Stale labels", lambda: slurm.stale_labels(both()), ["Slurm", "Job labels"]),
+        ("MIG labels", lambda: slurm.mig_labels(both()), ["Slurm", "Job labels"]),
         ("Capture", install.capture, ["Migrations", "Prometheus"]),
     ]
     broken = {} if settings.SLURM_SOURCE else {"Slurm": "Slurm"}  # by check, the first link that it waits for

@@ -7,12 +7,13 @@ from django.conf import settings
 from gpustats.accounting.devices import Device
 from gpustats.accounting.readings import OF_THE_CARD, USE
 from gpustats.accounting.samples import Metric
+from gpustats.doctor import labelling
 from gpustats.doctor.verdicts import State, Verdict, count, some
 from gpustats.telemetry import dialects, probes
 from gpustats.telemetry.probes import Sighting
 
-HOOKS_MEND = "Install the hooks, and give the exporter DCGM_HPC_JOB_MAPPING_DIR; docs/compute-nodes.md says how."
 # Worst first: how much it matters, what is lost, and the metrics of which any one will do.
+# XID errors are not among them: from DCGM 4.4.2, a healthy card has no such series.
 WANTED: list[tuple[State, str, tuple[Metric, ...]]] = [
     ("fault", "utilization", USE),
     ("warning", "memory", (Metric.MEMORY_USED,)),
@@ -20,7 +21,6 @@ WANTED: list[tuple[State, str, tuple[Metric, ...]]] = [
     ("warning", "energy", (Metric.POWER,)),
     ("note", "temperature", (Metric.TEMPERATURE,)),
     ("note", "tensor activity", (Metric.TENSOR,)),
-    ("note", "hardware errors", (Metric.XID,)),
 ]
 
 
@@ -29,15 +29,16 @@ def job_labels(seen: list[Sighting]) -> Verdict:
     if bad := [one for one in seen if not one.job_id and one.job_label.strip().strip("0")]:
         named = some(f"{one.job_label[:40]!r} on {one.device.node}" for one in bad)
         saw = f"These job labels are no job id, so their time belongs to no job: {named}."
-        mend = "Have the mapping files hold the raw $SLURM_JOB_ID, one a line, as the hooks' do."
-        return Verdict("warning" if jobs else "fault", saw, mend)
+        return Verdict("warning" if jobs else "fault", saw, labelling.bad_label_fix(bad))
     if jobs:
         devices = len({one.device for one in seen if one.job_id})
         return Verdict("ok", f"Job labels name {count(len(jobs), 'job')} on {count(devices, 'device')}.")
     if not any(one.job_label for one in seen) and not probes.had_job_label(settings.CAPTURE_FILTER):
-        return Verdict("fault", "No GPU series has had a job label (hpc_job) in the last day.", HOOKS_MEND)
-    if busy := {one.device.node for one in seen if one.metric in USE and (one.value or 0) >= 1}:
-        return Verdict("warning", f"No label names a job, although GPUs are busy on {some(busy)}.", HOOKS_MEND)
+        saw = f"No GPU series has had a job label ({labelling.label_names(seen)}) in the last day."
+        return Verdict("fault", saw, labelling.setup_fix(seen))
+    if busy := [series for series in seen if series.metric in USE and (series.value or 0) >= 1]:
+        saw = f"No label names a job, although GPUs are busy on {some(series.device.node for series in busy)}."
+        return Verdict("warning", saw, labelling.setup_fix(busy))
     return Verdict("ok", "The job label is there, and no GPU has a job now.")
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from gpustats import times
+from gpustats.accounting.devices import Device
 from gpustats.accounting.words import in_words
+from gpustats.doctor import labelling
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.telemetry.probes import Sighting
 from jobs import gres, hostlist, sync
@@ -19,7 +21,6 @@ from jobs.source import Queue
 
 GRACE = 150  # seconds for a prolog or an epilog to show in Prometheus
 TOKEN_NOTICE = 7 * times.DAY
-HOOKS_LOG = "`journalctl -t gpustats-hooks`"
 
 
 @dataclass(frozen=True)
@@ -104,18 +105,32 @@ def unlabelled_jobs(both: Both) -> Verdict:
                 missing[node].add(job.job_id)
     if not missing:
         return Verdict("ok", f"Slurm runs {count(len(running), 'GPU job')}, and none lacks labelled samples.")
-    mends = []
-    if unmapped := missing.keys() & exporting:
-        mends.append(f"On {some(unmapped)}, read {HOOKS_LOG}, and check Prolog and PrologFlags=Alloc in slurm.conf.")
-    if silent := missing.keys() - exporting:
-        mends.append(f"No GPU series comes from {some(silent)}: start the exporter there, and have it scraped.")
-    return Verdict("fault", f"Slurm runs GPU jobs that have no labelled samples. {_by_node(missing)}.", " ".join(mends))
+    saw = f"Slurm runs GPU jobs that have no labelled samples. {_by_node(missing)}."
+    return Verdict("fault", saw, _unlabelled_fix(set(missing), labels))
+
+
+def _unlabelled_fix(nodes: set[str], labels: list[Sighting]) -> str:
+    exporting = {series.device.node.lower() for series in labels}
+    amd_nodes = labelling.amd_nodes(labels)
+    fixes = []
+    if hook_nodes := (nodes & exporting) - amd_nodes:
+        check = "check Prolog and PrologFlags=Alloc in slurm.conf"
+        fixes.append(f"On {some(hook_nodes)}, read {labelling.HOOKS_LOG}, and {check}.")
+    # An older exporter ignores the files that the hooks write for instances.
+    if any(labelling.is_mig(series) and series.device.node.lower() in hook_nodes for series in labels):
+        fixes.append(labelling.MIG_VERSION_FIX)
+    if nodes & amd_nodes:
+        fixes.append(labelling.AMD_SETUP_FIX)
+    if silent := nodes - exporting:
+        fixes.append(f"No GPU series comes from {some(silent)}: start the exporter there, and have it scraped.")
+    return " ".join(fixes)
 
 
 def stale_labels(both: Both) -> Verdict:
     latest = {one.job_id: one for one in sorted(both.queue.records, key=lambda one: one.submit)}
+    labels = _own_labels(both)
     stale = defaultdict(set)
-    for one in _own_labels(both):
+    for one in labels:
         record = latest.get(one.job_id)
         if not one.job_id or (record and record.state in ACTIVE | ENDING):
             continue
@@ -125,7 +140,71 @@ def stale_labels(both: Both) -> Verdict:
             stale[one.device.node].add(one.job_id)
     if not stale:
         return Verdict("ok", "No label names a job that has ended.")
-    mend = f"On those nodes, read {HOOKS_LOG}, check Epilog in slurm.conf, and start gpustats-reconcile.timer."
+    fix = _stale_fix({node.lower() for node in stale}, labels)
     if not latest:
-        mend += " Slurm lists no job at all: if PrivateData hides them, give our Slurm user AdminLevel=Operator."
-    return Verdict("fault", f"Labels name jobs that Slurm does not run. {_by_node(stale)}.", mend)
+        fix += " Slurm lists no job at all: if PrivateData hides them, give our Slurm user AdminLevel=Operator."
+    return Verdict("fault", f"Labels name jobs that Slurm does not run. {_by_node(stale)}.", fix)
+
+
+def _stale_fix(nodes: set[str], labels: list[Sighting]) -> str:
+    amd_nodes = nodes & labelling.amd_nodes(labels)
+    fixes = []
+    if hook_nodes := nodes - amd_nodes:
+        check = "check Epilog in slurm.conf, and start gpustats-reconcile.timer"
+        fixes.append(f"On {some(hook_nodes)}, read {labelling.HOOKS_LOG}, {check}.")
+    if amd_nodes:
+        check = "check that Epilog runs AMD's own slurm-epilog.sh"
+        fixes.append(f"On {some(amd_nodes)}, {check}, and delete those jobs' files in /var/run/exporter.")
+    return " ".join(fixes)
+
+
+def mig_labels(both: Both) -> Verdict:
+    """Finds the sign of an exporter that labels by card: a job on all of a card's instances, beyond its allocation."""
+    labels = _own_labels(both)
+    mig_series = [series for series in labels if labelling.is_mig(series)]
+    if not mig_series:
+        return Verdict("ok", "No card has MIG instances.")
+
+    labels_by_job = defaultdict(list)
+    for series in labels:
+        labels_by_job[series.job_id].append(series)
+    mig_series_by_node = defaultdict(list)
+    for series in mig_series:
+        mig_series_by_node[series.device.node].append(series)
+
+    overlabelled = defaultdict(set)
+    for job in both.queue.records:
+        allocated = sum(gres.gpus(job.alloc_tres, job.gres_detail).values())
+        if job.state != "RUNNING" or not job.start or not allocated:
+            continue
+        # Earlier samples may be of an earlier run, or of the card's earlier instances.
+        since = job.start + GRACE
+        labelled = _devices_since(labels_by_job[job.job_id], since)
+        if len(labelled) <= allocated:
+            continue
+        for node in {device.node for device in labelled}:
+            if _covers_a_card(labelled, _devices_since(mig_series_by_node[node], since)):
+                overlabelled[node].add(job.job_id)
+
+    if not overlabelled:
+        return Verdict("ok", "No job's label covers a whole MIG card of which Slurm gave it only a part.")
+    saw = (
+        f"Jobs are labelled on every MIG instance of a card, although Slurm gave them fewer. {_by_node(overlabelled)}."
+    )
+    fix = f"{labelling.MIG_VERSION_FIX} Older ones label by card. Upgrade it, and let only the hooks write its files."
+    return Verdict("fault", saw, fix)
+
+
+def _devices_since(all_series: list[Sighting], since: float) -> set[Device]:
+    """The devices with a sample from then on. A card does not count beside its instances."""
+    devices = {series.device for series in all_series if series.time >= since}
+    partitioned = {device.card for device in devices if device.instance}
+    return {device for device in devices if device.instance or device.card not in partitioned}
+
+
+def _covers_a_card(labelled: set[Device], instances: set[Device]) -> bool:
+    """Whether some card has several instances, and all of them are labelled."""
+    by_card = defaultdict(set)
+    for instance in instances:
+        by_card[instance.card].add(instance)
+    return any(len(siblings) > 1 and siblings <= labelled for siblings in by_card.values())

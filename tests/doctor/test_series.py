@@ -14,7 +14,7 @@ from tests.support.exporter import scraping
 from tests.support.services import free_port, prometheus, victoria_metrics, wait_until, write
 
 RULES = re.sub(r"interval: *\w+", "interval: 1s", (Path(__file__).parents[2] / "infra/gpu_utilization.yml").read_text())
-BEHIND_THE_FILTER = ["Job labels", "Metrics", "Duplicates", "Rules", "Unlabelled jobs", "Stale labels"]
+BEHIND_THE_FILTER = ["Job labels", "Metrics", "Duplicates", "Rules", "Unlabelled jobs", "Stale labels", "MIG labels"]
 DAY = 86_400
 
 
@@ -89,7 +89,8 @@ def test_labels_that_are_no_job_id_are_quoted_with_their_node(site):
         (("GR_ENGINE_ACTIVE",), {"mig": ("1g.10gb", 3)}, "fault", "(g2): DCGM_FI_PROF_GR_ENGINE_ACTIVE is missing"),
         (("FB_FREE",), {}, "warning", "No memory from 1 of 2 devices (g2): DCGM_FI_DEV_FB_FREE is missing"),
         (("POWER_USAGE",), {}, "warning", "No energy from 1 of 2 devices (g2)"),
-        (("XID_ERRORS", "TENSOR_ACTIVE"), {}, "note", "No hardware errors from"),
+        (("TENSOR_ACTIVE",), {}, "note", "No tensor activity from"),
+        (("XID_ERRORS",), {}, "ok", "Every metric is there on 2 devices"),
         (("GPU_UTIL",), {}, "ok", "Every metric is there on 2 devices"),
     ],
 )  # fmt: skip

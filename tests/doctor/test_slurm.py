@@ -30,7 +30,8 @@ def lab(cluster, settings, tmp_path):
 def test_a_bad_token_and_a_dead_server_are_told_apart(lab, site, settings):
     settings.SLURM_TOKEN_FILE, settings.SLURM_API_TOKEN = "", "wrong"
     found = site(on("7"))
-    assert (named(found, "fault"), named(found, "skipped")) == (["Slurm"], ["Unlabelled jobs", "Stale labels"])
+    assert named(found, "fault") == ["Slurm"]
+    assert named(found, "skipped") == ["Unlabelled jobs", "Stale labels", "MIG labels"]
     assert "refused" in found["Slurm"]["saw"] and "scontrol token" in found["Slurm"]["mend"]
     settings.SLURM_URL = f"http://127.0.0.1:{free_port()}"
     assert "cannot be reached" in examine()["Slurm"]["saw"]
@@ -64,6 +65,16 @@ def test_jobs_without_labels_and_labels_without_jobs_are_listed_by_node(lab, sit
     assert "No GPU series comes from gpu02" in found["Unlabelled jobs"]["mend"]
     assert found["Stale labels"]["saw"].endswith(f"run. gpu01: {ended}, 99999.")
     assert site(on(unmapped, "gpu01", 3) + on(silent, "gpu02"))["Unlabelled jobs"]["state"] == "ok"
+
+
+def test_a_job_on_more_mig_instances_than_slurm_gave_shows_an_old_exporter(lab, site, monkeypatch):
+    monkeypatch.setattr(slurm_checks, "GRACE", -60)  # the job has only just started
+    job = lab.submit("--gres=gpu:1", "-w", "gpu01")
+    lab.wait_running(job)
+    assert site(on(job, "gpu01", mig=("3g.40gb", 1)))["MIG labels"]["state"] == "ok"
+    check = site(on(job, "gpu01", mig=("3g.40gb", 2)))["MIG labels"]
+    assert check["state"] == "fault"
+    assert check["saw"].endswith(f"gpu01: {job}.")
 
 
 def test_another_clusters_labels_are_not_held_against_this_slurm(lab, site, settings, server):

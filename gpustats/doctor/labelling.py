@@ -1,0 +1,61 @@
+"""What to tell a site whose job labels are wrong. dcgm-exporter gets them from our hooks, AMD's from AMD's prolog."""
+
+from collections.abc import Iterable
+
+from gpustats.telemetry import dialects
+from gpustats.telemetry.probes import Sighting
+
+LEAST_DCGM_EXPORTER = "3.3.6-3.4.2"
+LEAST_DCGM_EXPORTER_FOR_MIG = "4.5.3-4.8.2"
+
+HOOKS_LOG = "`journalctl -t gpustats-hooks`"
+MIG_VERSION_FIX = f"MIG instances need dcgm-exporter {LEAST_DCGM_EXPORTER_FOR_MIG} or later."
+NVIDIA_SETUP_FIX = (
+    f"Install the hooks, and give dcgm-exporter ({LEAST_DCGM_EXPORTER} or later) DCGM_HPC_JOB_MAPPING_DIR;"
+    " docs/compute-nodes.md says how."
+)
+AMD_SETUP_FIX = (
+    "For AMD GPUs, have Slurm run AMD's own slurm-prolog.sh and slurm-epilog.sh, with PrologFlags=Alloc;"
+    " docs/compute-nodes.md says how."
+)
+
+
+def is_amd(series: Sighting) -> bool:
+    return series.name in dialects.AMD
+
+
+def is_mig(series: Sighting) -> bool:
+    return bool(series.device.instance) and not is_amd(series)
+
+
+def amd_nodes(all_series: Iterable[Sighting]) -> set[str]:
+    """The nodes that AMD's exporter reports on, in lower case."""
+    return {series.device.node.lower() for series in all_series if is_amd(series)}
+
+
+def label_names(all_series: Iterable[Sighting]) -> str:
+    """What these series' exporters call the job label."""
+    names = {"job_id" if is_amd(series) else "hpc_job" for series in all_series}
+    return " or ".join(sorted(names))
+
+
+def setup_fix(unlabelled: list[Sighting]) -> str:
+    """How to get job labels onto these series."""
+    fixes = []
+    if not all(map(is_amd, unlabelled)):
+        fixes.append(NVIDIA_SETUP_FIX)
+    if any(map(is_mig, unlabelled)):
+        fixes.append(MIG_VERSION_FIX)
+    if any(map(is_amd, unlabelled)):
+        fixes.append(AMD_SETUP_FIX)
+    return " ".join(fixes)
+
+
+def bad_label_fix(mislabelled: list[Sighting]) -> str:
+    """How to get raw ids into these series' job labels."""
+    fixes = []
+    if not all(map(is_amd, mislabelled)):
+        fixes.append("Have the mapping files hold the raw $SLURM_JOB_ID, one a line, as the hooks' do.")
+    if any(map(is_amd, mislabelled)):
+        fixes.append("Have AMD's prolog write the raw $SLURM_JOB_ID, as the one that comes with its exporter does.")
+    return " ".join(fixes)
