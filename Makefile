@@ -1,9 +1,10 @@
-.PHONY: help demo serve test lint bench
+.PHONY: help demo serve test test-fast lint bench
 
 help:
 	@echo "make demo    run the service on a simulated cluster"
 	@echo "make serve   run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
 	@echo "make test    run the tests"
+	@echo "make test-fast   run the in-process tests, in about a minute"
 	@echo "make lint    run the static checks"
 	@echo "make bench   run the benchmarks, in about half an hour; ONLY=cluster for one"
 
@@ -20,6 +21,12 @@ test:
 	@scripts/programs.sh test
 	@scripts/venv.sh requirements-dev.txt
 	.venv/bin/pytest -n 2 --dist loadfile
+	TEST_DATABASE=postgres .venv/bin/pytest -n 2 --dist loadfile -m both_databases --in-process -rfE
+
+test-fast:
+	@scripts/programs.sh demo
+	@scripts/venv.sh requirements-dev.txt
+	.venv/bin/pytest -n 2 --dist loadfile --fast -rfE --durations 5
 
 lint:
 	@scripts/programs.sh lint

@@ -7,7 +7,7 @@ import time
 from benchmarks.cluster import GPUS, SIZE
 from benchmarks.timing import record
 from tests.support.product import HOUR, MIDNIGHT, installed
-from tests.support.services import prometheus, sql
+from tests.support.services import postgres, prometheus, sql
 from tests.support.workload import load, simulate
 
 MINUTE = 4  # real seconds
@@ -24,9 +24,12 @@ for line in sys.stdin:
 
 def run() -> None:
     runs = simulate(GPUS, MIDNIGHT, MIDNIGHT + 2 * HOUR + 1500, seed=3)
-    with prometheus() as url, installed(url, "postgres", DJANGO_SETTINGS_MODULE="gpustats.settings") as product:
+    with (
+        prometheus() as url,
+        postgres() as database,  # a server of its own, as its settings change
+        installed(url, SLURM_JOB_METRICS_DATABASE_URL=database, DJANGO_SETTINGS_MODULE="gpustats.settings") as product,
+    ):
         load(url, runs, MIDNIGHT, MIDNIGHT + 2 * HOUR + 1500)
-        database = product.env["SLURM_JOB_METRICS_DATABASE_URL"]
         sql(database, f"ALTER SYSTEM SET autovacuum_naptime = {MINUTE}; SELECT pg_reload_conf()")
         sizes = [int(sql(database, SIZE))]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}

@@ -1,13 +1,11 @@
-import copy
-import shutil
-from pathlib import Path
+import contextlib
 
 import pytest
 
-from tests.faults.site import DATABASE, END, RUNS, WHOLE, figures
+from tests.faults.site import END, RUNS, WHOLE, figures
 from tests.support.product import MIDNIGHT as T
 from tests.support.product import installed
-from tests.support.services import postgres, prometheus, sql
+from tests.support.services import prometheus, shared_postgres
 from tests.support.workload import check_workload, load
 
 
@@ -20,25 +18,16 @@ def source():
 
 @pytest.fixture(scope="package")
 def database_server():
-    with postgres() as url:
-        yield url
+    return shared_postgres()
 
 
 @pytest.fixture(scope="package")
-def install(source, database_server, tmp_path_factory):
-    """Makes fresh installations, by copying one that is migrated."""
-    server = database_server.removesuffix("/postgres")
-    with installed(source) as on_sqlite, installed(source, **{DATABASE: database_server}) as on_postgres:
+def install(source):
+    """Makes fresh installations, which last until these tests end."""
+    with contextlib.ExitStack() as stack:
 
         def install(engine, **settings):
-            product, folder = copy.copy(on_sqlite if engine == "sqlite" else on_postgres), tmp_path_factory.mktemp("s")
-            shutil.copytree(product.folder, folder, dirs_exist_ok=True)
-            if engine == "postgres":
-                sql(f"{server}/template1", f"CREATE DATABASE {Path(folder).name} TEMPLATE postgres")
-                settings[DATABASE] = f"{server}/{Path(folder).name}"
-            product.folder = str(folder)
-            product.env = product.env | {"HOME": product.folder, "GPUSTATS_DATA_DIR": product.folder} | settings
-            return product
+            return stack.enter_context(installed(engine=engine, **{"PROMETHEUS_URL": source} | settings))
 
         yield install
 

@@ -7,7 +7,7 @@ import pytest
 from jobs.models import Cluster, Run
 from tests.jobs.samples import DATA, T, accounted, load, number, queued, sacct, stored
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
 RUNNING = dict(State="RUNNING", End="Unknown", ElapsedRaw=60)
 WAITING = dict(State="PENDING", Start="Unknown", End="Unknown", AllocTRES="", NodeList="None assigned")
 AGAIN = dict(Submit="2026-03-01T14:00:01", Start="2026-03-01T15:00:00", End="2026-03-01T16:00:00")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,14 +15,16 @@ import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tests.support.services import LOCAL, free_port, postgres, running
+from tests.support.services import LOCAL, SHARED, database, free_port, running
 
 PROGRAM = str(Path(sys.executable).with_name("gpustats"))
 MIDNIGHT = int(time.time()) // 86_400 * 86_400 - 2 * 86_400  # two days ago, UTC
 HOUR = 3600
+DATABASE_URL = "SLURM_JOB_METRICS_DATABASE_URL"
 
 
 def iso(seconds: float) -> str:
@@ -29,11 +32,13 @@ def iso(seconds: float) -> str:
 
 
 class Product:
-    def __init__(self, folder: str, settings: dict[str, str]) -> None:
+    def __init__(self, folder: str, settings: dict[str, str], token: str = "") -> None:
+        """Migrates and makes an admin's token, unless it is given the token of a database that is ready."""
         self.folder, self.url = folder, ""
         self.env = {"PATH": os.environ["PATH"], "HOME": folder, "TZ": "UTC", "GPUSTATS_DATA_DIR": folder} | settings
-        self.run("migrate")
-        self.token = self.new_token("tests", "admin")
+        if not token:
+            self.run("migrate")
+        self.token = token or self.new_token("tests", "admin")
 
     def attempt(self, *arguments: str, **settings: str) -> subprocess.CompletedProcess:
         options = {"env": self.env | settings, "cwd": self.folder, "stdin": subprocess.DEVNULL}
@@ -90,13 +95,26 @@ class Product:
 
 @contextlib.contextmanager
 def installed(prometheus_url: str = "", engine: str = "sqlite", **settings: str) -> Iterator[Product]:
-    """A fresh, migrated installation, on "sqlite" or on a "postgres" server of its own."""
+    """A fresh, migrated installation, on "sqlite" or "postgres", or on the database that the settings name."""
+    if prometheus_url:
+        settings["PROMETHEUS_URL"] = prometheus_url
     with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        if DATABASE_URL in settings or "GPUSTATS_DATA_DIR" in settings:
+            yield Product(folder, settings)
+            return
+        template = _template(engine)
+        shutil.copytree(template.folder, folder, dirs_exist_ok=True)
         if engine == "postgres":
-            settings["SLURM_JOB_METRICS_DATABASE_URL"] = stack.enter_context(postgres())
-        if prometheus_url:
-            settings["PROMETHEUS_URL"] = prometheus_url
-        yield Product(stack.enter_context(tempfile.TemporaryDirectory()), settings)
+            settings[DATABASE_URL] = stack.enter_context(database(copy_of=template.env[DATABASE_URL]))
+        yield Product(folder, settings, template.token)
+
+
+@cache
+def _template(engine: str) -> Product:
+    """The installation that the others are copies of, since migrating takes seconds."""
+    settings = {DATABASE_URL: SHARED.enter_context(database())} if engine == "postgres" else {}
+    return Product(SHARED.enter_context(tempfile.TemporaryDirectory()), settings)
 
 
 def expect(actual: dict, **expected: Any) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import glob
+import itertools
 import os
 import shutil
 import socket
@@ -14,13 +16,17 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from tests.support.cluster import Series, in_time_order
 
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _SWITCHES: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {}  # by URL: how to stop, and to start
+_DATABASE_NAMES = (f"test{number}" for number in itertools.count())
+
+SHARED = contextlib.ExitStack()  # servers and folders that last as long as this process
+atexit.register(SHARED.close)
 
 
 def free_port() -> int:
@@ -106,8 +112,8 @@ def victoria_metrics() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def postgres() -> Iterator[str]:
-    """Yields the URL of an empty database."""
+def postgres(*settings: str) -> Iterator[str]:
+    """Yields the URL of an empty database on a server of its own. `database` is quicker, where a shared one will do."""
     programs = Path(shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"))).parent
     owner = {"user": "postgres"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as folder:
@@ -120,7 +126,8 @@ def postgres() -> Iterator[str]:
 
         @contextlib.contextmanager
         def server() -> Iterator[None]:
-            call("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}")
+            options = [f"-p {port} -h 127.0.0.1 -k {folder}", *(f"-c {setting}" for setting in settings)]
+            call("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", " ".join(options))
             try:
                 yield
             finally:
@@ -130,6 +137,26 @@ def postgres() -> Iterator[str]:
         call("initdb", "-A", "trust", "-U", "gpustats", "-E", "UTF8", "--no-sync")
         with _restartable(f"postgres://gpustats@127.0.0.1:{port}/postgres", server) as url:
             yield url
+
+
+@cache
+def shared_postgres() -> str:
+    """The URL of this process's PostgreSQL, which starts on first use."""
+    return SHARED.enter_context(postgres())
+
+
+@contextlib.contextmanager
+def database(copy_of: str = "") -> Iterator[str]:
+    """Yields the URL of a new database on the shared PostgreSQL: empty, or a copy of the one at that URL."""
+    server, name = shared_postgres(), next(_DATABASE_NAMES)
+    template = copy_of.rpartition("/")[2] or "template0"
+    sql(server, f"CREATE DATABASE {name} TEMPLATE {template}")
+    url = f"{server.rpartition('/')[0]}/{name}"
+    _SWITCHES[url] = _SWITCHES[server]
+    try:
+        yield url
+    finally:
+        sql(server, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
 
 @contextlib.contextmanager
