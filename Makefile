@@ -1,12 +1,13 @@
-.PHONY: help demo serve test test-fast lint bench
+.PHONY: help demo serve test test-fast test-versions lint bench
 
 help:
-	@echo "make demo    run the service on a simulated cluster"
-	@echo "make serve   run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
-	@echo "make test    run the tests"
-	@echo "make test-fast   run the in-process tests, in about a minute"
-	@echo "make lint    run the static checks"
-	@echo "make bench   run the benchmarks, in about half an hour; ONLY=cluster for one"
+	@echo "make demo           run the service on a simulated cluster"
+	@echo "make serve          run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
+	@echo "make test           run the tests"
+	@echo "make test-fast      run the in-process tests, in about a minute"
+	@echo "make test-versions  run the Slurm and Prometheus tests on newer versions, as root"
+	@echo "make lint           run the static checks"
+	@echo "make bench          run the benchmarks, in about half an hour; ONLY=cluster for one"
 
 demo:
 	@scripts/programs.sh demo
@@ -27,6 +28,11 @@ test-fast:
 	@scripts/programs.sh demo
 	@scripts/venv.sh requirements-dev.txt
 	.venv/bin/pytest -n 2 --dist loadfile --fast -rfE --durations 5
+
+test-versions:
+	@scripts/programs.sh test
+	@scripts/venv.sh requirements-dev.txt
+	@scripts/test-versions.sh
 
 lint:
 	@scripts/programs.sh lint

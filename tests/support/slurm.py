@@ -1,4 +1,7 @@
-"""A real Slurm on loopback, with fake GPUs, slurmdbd and slurmrestd."""
+"""A real Slurm on loopback, with fake GPUs, slurmdbd and slurmrestd.
+
+It is this machine's, or the one in the Debian root that scripts/test-versions.sh names in TEST_SLURM_ROOT.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import contextlib
 import glob
 import os
 import pwd
+import re
 import secrets
 import shutil
 import socket
@@ -24,12 +28,30 @@ CLUSTER = "lab"
 NODES = ["gpu01", "gpu02"]  # a heterogeneous job never starts on one node
 GPUS = 4  # on each node, with two shards each
 ACCOUNTS = {"daemon": "physics", "games": "vision"}  # stock system users, so that /etc/passwd stays as it is
-API_VERSION = "v0.0.38"
 PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 PROGRAMS = ["munged", "mariadbd", "mariadb", "slurmdbd", "slurmctld", "slurmd", "slurmrestd", "sbatch"]
 
+
+def _plugin_folder() -> Path | None:
+    """The folder of Slurm's plugins, if the one for JWT is among them."""
+    root = os.environ.get("TEST_SLURM_ROOT", "")
+    paths = glob.glob(f"{root}/usr/lib/*/slurm*/auth_jwt.so") + glob.glob(f"{root}/usr/lib*/slurm/auth_jwt.so")
+    return Path(paths[0]).parent if paths else None
+
+
+def _api_versions() -> list[str]:
+    """The versions that slurmrestd has a plugin for, oldest first."""
+    names = " ".join(os.listdir(PLUGINS)) if PLUGINS else ""
+    return [f"v0.0.{number}" for number in sorted(set(re.findall(r"(?:openapi|data_parser)_v0_0_(\d+)", names)))]
+
+
+PLUGINS = _plugin_folder()
+API_VERSIONS = _api_versions()
+API_VERSION = max(API_VERSIONS, default="")
+
 SHARED_CONF = """\
 SlurmUser=root
+PluginDir={plugins}
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge/socket
 AuthAltTypes=auth/jwt
@@ -90,6 +112,11 @@ class Slurm:
         self.folder, self.work, self._stack = folder, folder / "work", stack
         self.env = {"PATH": PATH, "TZ": "UTC", "SLURM_CONF": str(folder / "etc/slurm.conf")}
         self.ports = _ports("mariadbd", "slurmdbd", "slurmctld", "slurmrestd", *NODES)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Slurm's release, such as (24, 11)."""
+        return tuple(map(int, re.search(r"(\d+)\.(\d+)", self.run("sinfo", "--version")).groups()))
 
     def attempt(self, *command: str, user: str = "root") -> subprocess.CompletedProcess:
         return subprocess.run(command, capture_output=True, text=True, timeout=120, **self._as(user))
@@ -164,6 +191,7 @@ class Slurm:
         for gpu in range(GPUS):  # Slurm wants device files; these are all /dev/null
             os.mknod(self.folder / f"dev/nvidia{gpu}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         values = dict(self.ports, folder=self.folder, host=socket.gethostname().split(".")[0], cluster=CLUSTER)
+        values["plugins"] = PLUGINS
         for name, mode, text in [
             ("munge/key", 0o600, secrets.token_hex(64)),
             ("state/jwt.key", 0o600, secrets.token_hex(16)),
@@ -173,17 +201,20 @@ class Slurm:
         ]:
             (self.folder / name).write_text(text)
             (self.folder / name).chmod(mode)
+        if self.version >= (24, 5):  # slurmd would otherwise ask systemd for a cgroup
+            (self.folder / "etc/cgroup.conf").write_text("CgroupPlugin=disabled\n")
 
     def _start_accounting(self, password: str) -> None:
         munge, db = self.folder / "munge", self.folder / "db"
         files = [f"--socket={munge}/socket", *(f"--{name}-file={munge}/{name}" for name in ("key", "pid", "seed"))]
         self._daemon("munged", "munged", "-F", *files, ready=self._works("munge", "-n", "-S", f"{munge}/socket"))
 
-        shutil.chown(db, "mysql")
-        options = ["--no-defaults", "--user=mysql", f"--datadir={db}/data", f"--tmpdir={db}"]
+        shutil.chown(db, "nobody")  # the same uid in every Debian root, unlike mysql
+        options = ["--no-defaults", "--user=nobody", f"--datadir={db}/data", f"--tmpdir={db}"]
         options += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0"]
         self.run("mariadb-install-db", *options, "--skip-test-db")
         options += [f"--socket={db}/socket", "--bind-address=127.0.0.1", f"--port={self.ports['mariadbd']}"]
+        options += ["--loose-innodb-snapshot-isolation=0"]  # as slurmdbd needs from MariaDB 11.6 on
         sql = ["mariadb", "--no-defaults", f"--socket={db}/socket", "-e"]
         self._daemon("mariadbd", "mariadbd", *options, ready=self._works(*sql, "select 1"))
         grant = f"grant all on slurm_acct.* to slurm@localhost identified by '{password}'"
@@ -226,7 +257,7 @@ def slurm(extra_conf: str = "") -> Iterator[Slurm]:
 
 def require_slurm() -> None:
     missing = [program for program in PROGRAMS if not shutil.which(program, path=PATH)]
-    if not glob.glob("/usr/lib/*/slurm*/auth_jwt.so") + glob.glob("/usr/lib*/slurm/auth_jwt.so"):
+    if not PLUGINS:
         missing.append("Slurm's JWT plugin")
     if os.geteuid() == 0 and not missing:
         return
