@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC
 
 from jobs import files, sacct_text, slurm_json, source, table
-from jobs.errors import NotOffered, Refused, SlurmError, Unreachable
+from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
 from jobs.record import Record, Report
 
 
@@ -23,28 +23,44 @@ class Local:
 
     def queue(self) -> source.Queue:
         """Adds what accounting lacks: held jobs, and the GPUs at sites that record no GPU TRES."""
-        now, report = int(time.time()), Report()
-        try:
-            reply = json.loads(self._run(source.SLOW, "squeue", "--json", "--all", "--states=all"), strict=False)
-        except Unreachable:
-            raise
-        except (SlurmError, ValueError) as error:
-            raise NotOffered(f"`squeue --json` does not work here ({error}); install Slurm's JSON plugin.") from None
-        if errors := slurm_json.errors(reply):
-            raise Unreachable(f"squeue failed ({errors[0][1]}); see that slurmctld runs.")
-        records = list(slurm_json.records(reply, report, now))
-        source.log(report)
-        return source.Queue.of(slurm_json.cluster(reply), records)
+        return self._squeue(source.SLOW)
 
     def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
         where = [f"--clusters={cluster}"] if cluster else []
         return self._sacct(source.SLOW, f"--starttime=uts{start}", f"--endtime=uts{end}", *where)
 
     def job(self, job_id: str) -> Record | None:
-        return source.latest(self._sacct(source.QUICK, f"--jobs={source.raw_id(job_id)}"), job_id)
+        selection = f"--jobs={source.raw_id(job_id)}"
+        try:
+            records = self._squeue(source.QUICK, selection).records
+        except NotOffered:
+            records = self._sacct(source.QUICK, selection)
+        return source.latest(records, job_id)
 
-    def cancel(self, job_id: str) -> None:
-        self._run(source.QUICK, "scancel", source.cancel_target(self.job(job_id), job_id))
+    def cancel(self, record: Record) -> None:
+        try:
+            self._run(source.QUICK, "scancel", source.cancel_target(record))
+        except Refused as error:
+            raise source.cancel_refusal(record, error.cause) from None
+        except Unreachable as error:
+            raise ResultUnknown(str(error)) from None
+
+    def _squeue(self, limit: int, *options: str) -> source.Queue:
+        now, report = int(time.time()), Report()
+        try:
+            reply = json.loads(self._run(limit, "squeue", "--json", "--all", "--states=all", *options), strict=False)
+        except Unreachable:
+            raise
+        except (SlurmError, ValueError) as error:
+            if "Invalid job id" in str(error):
+                return source.Queue("", [])
+            raise NotOffered(f"`squeue --json` does not work here ({error}); install Slurm's JSON plugin.") from None
+        for number, words in slurm_json.errors(reply):
+            if number not in slurm_json.NOTHING_FOUND:
+                raise Unreachable(f"squeue failed ({words}); see that slurmctld runs.")
+        records = list(slurm_json.records(reply, report, now))
+        source.log(report)
+        return source.Queue.of(slurm_json.cluster(reply), records)
 
     def _sacct(self, limit: int, *options: str) -> list[Record]:
         # sacct escapes nothing, so no job's name may be able to hold the delimiter and forge a row.
@@ -76,11 +92,12 @@ class Local:
                 f"{program} did not answer in {limit} s; see that Slurm runs, and check SLURM_CONF."
             ) from None
         cause = " ".join(files.decode(done.stderr).split())[:300]
+        source.check_range(cause)
         if not done.returncode and not (program == "scancel" and "error" in cause):
             return files.decode(done.stdout)
         if re.search(r"authentica|credential|munge|denied|invalid user", cause, re.I):
-            raise Refused(f"Slurm refused {program} ({cause}); check munge, and the rights of this user.")
-        if re.search(r"connect|unable to contact|timed out", cause, re.I):
+            raise Refused(f"Slurm refused {program} ({cause}); check munge, and the rights of this user.", cause)
+        if done.returncode < 0 or source.DOWN.search(cause):
             raise Unreachable(f"{program} cannot reach Slurm ({cause}); see that it runs, and check SLURM_CONF.")
         if "accounting storage is disabled" in cause:
             raise NotOffered("Slurm keeps no accounting here; set up slurmdbd to read past jobs.")

@@ -1,4 +1,4 @@
-"""slurmrestd, v0.0.38 to v0.0.44."""
+"""slurmrestd, v0.0.38 to v0.0.45."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from typing import Any
 import requests
 
 from jobs import files, slurm_json, source
-from jobs.errors import NotOffered, Refused, SlurmError, Unreachable
+from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
 from jobs.record import Record, Report
 
-VERSIONS = [f"v0.0.{number}" for number in range(44, 37, -1)]
+VERSIONS = [f"v0.0.{number}" for number in range(45, 37, -1)]
 DENIED = re.compile(r"authentica|credential|token|permission denied|access denied|invalid user", re.I)
-DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes", re.I)
-TOKEN_MEND = "check SLURM_API_ACCOUNT, and renew SLURM_API_TOKEN or GPUSTATS_SLURM_TOKEN_FILE with `scontrol token`"
+DENIED_STATUSES = (401, 403, 511)
+TOKEN_FIX = "check SLURM_API_ACCOUNT, and renew SLURM_API_TOKEN or GPUSTATS_SLURM_TOKEN_FILE with `scontrol token`"
 
 
 class Unexplained(SlurmError):
@@ -43,7 +43,7 @@ class Rest:
         # A controller that turns the token down looks like one that is down. slurmdbd says which it is.
         with suppress(Unexplained, Unreachable, NotOffered):
             self._ask("slurmdb", "job/1")
-        raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_MEND}.")
+        raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_FIX}.")
 
     def queue(self) -> source.Queue:
         now = int(time.time())
@@ -76,8 +76,40 @@ class Rest:
         reply = self._ask("slurm", f"job/{source.raw_id(job_id)}")
         return source.latest(self._records(reply, int(time.time())), job_id)
 
-    def cancel(self, job_id: str) -> None:
-        self._ask("slurm", f"job/{source.cancel_target(self.job(job_id), job_id)}", method="DELETE")
+    def cancel(self, record: Record) -> None:
+        target, query = self._cancel_target(record)
+        try:
+            status, text = self._send("DELETE", f"slurm/{self._version()}/job/{target}", query, source.QUICK)
+        except Unreachable as error:
+            raise ResultUnknown(str(error)) from None
+        reply = _json(text)
+        slurm_errors = _cancel_errors(reply)
+        if status == 200 and isinstance(reply, dict) and not slurm_errors:
+            return
+        cause = _cause(slurm_errors, status, text)
+        is_turned_down = bool(slurm_errors) or 300 <= status < 500
+        if status in DENIED_STATUSES or (is_turned_down and DENIED.search(cause)):
+            raise source.cancel_refusal(record, cause)
+        if is_turned_down and not source.DOWN.search(cause):
+            raise SlurmError(
+                f"Slurm did not cancel job {record.display_id} ({cause}); run `scancel {record.display_id}`."
+            )
+        raise ResultUnknown(f"slurmrestd gave no answer from slurmctld ({cause}).")
+
+    def _cancel_target(self, record: Record) -> tuple[str, dict[str, str]]:
+        """The id and the query that cancel this job alone, on every release that serves this API version."""
+        task = source.cancel_target(record)
+        if self._version() == "v0.0.38":  # takes 100_3 as scancel does; Slurm 22.05 does not know a task's raw id
+            return task, {}
+        # From v0.0.39 on, Slurm 23.02 to 24.05 read 100_3 as 100, the whole array. A task's own raw id is safe.
+        if not task.startswith(f"{record.job_id}_"):
+            return record.job_id, {}
+        # One task runs under the array's own id.
+        if self._version() == "v0.0.39":
+            raise NotOffered(
+                f"Job {task} was not cancelled, as slurmrestd v0.0.39 would end its whole array; run `scancel {task}`."
+            )
+        return task, {"flags": "ARRAY_TASK"}
 
     def _records(self, reply: dict[str, Any], now: int) -> list[Record]:
         if not isinstance(reply.get("jobs"), list) and not slurm_json.errors(reply):
@@ -93,36 +125,29 @@ class Rest:
                 self.version = version
                 break
         if not self.version:
-            raise NotOffered(f"{self.url} offers none of slurmrestd v0.0.38 to v0.0.44; check SLURM_SERVER_PORT.")
+            raise NotOffered(f"{self.url} offers none of slurmrestd v0.0.38 to v0.0.45; check SLURM_SERVER_PORT.")
         return self.version
 
     def _ask(
-        self,
-        service: str,
-        route: str,
-        query: dict[str, str] | None = None,
-        method: str = "GET",
-        limit: int = source.QUICK,
+        self, service: str, route: str, query: dict[str, str] | None = None, limit: int = source.QUICK
     ) -> dict[str, Any]:
         path = f"{service}/{self._version()}/{route}"
-        status, text = self._send(method, path, query or {}, limit)
-        try:
-            reply = json.loads(text, strict=False)
-        except (ValueError, RecursionError):
-            reply = None
+        status, text = self._send("GET", path, query or {}, limit)
+        reply = _json(text)
         errors = slurm_json.errors(reply)
-        is_empty = method == "GET" and errors and all(number in slurm_json.NOTHING_FOUND for number, _ in errors)
+        is_empty = errors and all(number in slurm_json.NOTHING_FOUND for number, _ in errors)
         if isinstance(reply, dict) and (is_empty or (status == 200 and not errors)):
             return reply
-        cause = " ".join(("; ".join(words for _, words in errors) or f"HTTP {status} {text}").split())[:300]
-        if status in (401, 403, 511) or DENIED.search(cause):
-            raise Refused(f"Slurm refused the request ({cause}); {TOKEN_MEND}.")
+        cause = _cause([words for _, words in errors], status, text)
+        source.check_range(cause)
+        if status in DENIED_STATUSES or DENIED.search(cause):
+            raise Refused(f"Slurm refused the request ({cause}); {TOKEN_FIX}.")
         if status == 404 and not errors:
             raise NotOffered(
                 f"{self.url} has no /{path}; set SLURM_API_VERSION to one that `slurmrestd -s list` names."
             )
         daemon = "slurmdbd" if service == "slurmdb" else "slurmctld"
-        if status in (502, 503, 504) or DOWN.search(cause):
+        if status in (502, 503, 504) or source.DOWN.search(cause):
             raise Unreachable(f"slurmrestd cannot reach {daemon} ({cause}); see that it runs.")
         raise Unexplained(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
 
@@ -161,6 +186,30 @@ class Rest:
         if self.token_file and not re.fullmatch(r"[!-~]+", token):
             raise Refused(f"{self.token_file} does not hold one token; write it with `scontrol token`.")
         return token
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _cause(slurm_errors: list[str], status: int, text: str) -> str:
+    """What went wrong, on one short line."""
+    cause = "; ".join(slurm_errors) or f"HTTP {status} {text}"
+    return " ".join(cause.split())[:300]
+
+
+def _cancel_errors(reply: Any) -> list[str]:
+    """Slurm's words for each fault in its reply to a cancel. From v0.0.42 they are in `status`, job by job."""
+    faults = [words for _, words in slurm_json.errors(reply)]
+    statuses = reply.get("status") if isinstance(reply, dict) else None
+    for status in statuses if isinstance(statuses, list) else []:
+        error = status.get("error") if isinstance(status, dict) else None
+        if isinstance(error, dict) and error.get("code"):
+            faults.append(str(error.get("message") or error.get("string") or error["code"]))
+    return faults
 
 
 def _iso(moment: int) -> str:

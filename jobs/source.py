@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Protocol
 
-from jobs.errors import SlurmError
+from jobs.errors import Refused, SlurmError, TooWide
 from jobs.record import Record, Report
 
 QUICK, SLOW = 15, 300  # seconds allowed for one job, and for a list
+DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes|communication", re.I)
 logger = logging.getLogger(__name__)
 
 
@@ -38,10 +39,14 @@ class Source(Protocol):
         """Every run that waited or ran in the range, whole."""
 
     def job(self, job_id: str) -> Record | None:
-        """The latest run of a raw id."""
+        """The latest run of a raw id, from the controller where that can be asked."""
 
-    def cancel(self, job_id: str) -> None:
-        """Cancels the job with this raw id, and no other task of its array."""
+    def cancel(self, record: Record) -> None:
+        """Asks Slurm to cancel this job, and no other task of its array.
+
+        Returning proves nothing, as some versions refuse in silence: read the job again.
+        After any error but ResultUnknown, the job was not cancelled.
+        """
 
 
 def raw_id(job_id: str) -> str:
@@ -55,13 +60,30 @@ def latest(records: list[Record], job_id: str) -> Record | None:
     return max((one for one in records if one.job_id == job_id), key=lambda one: one.submit, default=None)
 
 
-def cancel_target(record: Record | None, job_id: str) -> str:
-    """To Slurm an array's own id means every task, although one task also runs under it."""
-    if record is None or record.end is not None:
-        raise SlurmError(f"Slurm has no running or waiting job {job_id}, so there is nothing to cancel.")
+def cancel_target(record: Record) -> str:
+    """The id that names this job alone: 100_3 for an array task, and else the raw id."""
     if "[" in record.display_id:
-        raise SlurmError(f"{job_id} stands for the waiting tasks {record.display_id}; cancel those with scancel.")
-    return record.display_id if re.fullmatch(r"[0-9]+_[0-9]+", record.display_id) else job_id
+        raise SlurmError(
+            f"{record.job_id} stands for the waiting tasks {record.display_id}; cancel those with scancel."
+        )
+    if re.fullmatch(r"[0-9]+_[0-9]+", record.display_id):
+        return record.display_id
+    return raw_id(record.job_id)
+
+
+def cancel_refusal(record: Record, cause: str) -> Refused:
+    return Refused(
+        f"Slurm refused to cancel job {record.display_id} ({cause}); give gpustats' Slurm user AdminLevel=Operator."
+    )
+
+
+def check_range(cause: str) -> None:
+    """Raises TooWide if that is what Slurm's error says. sacct gives only the words, and no number."""
+    if "Too wide of a date range" in cause or "Query result exceeds size limit" in cause:
+        raise TooWide(
+            f"slurmdbd turned down the query ({cause}); "
+            "raise MaxQueryTimeRange in slurmdbd.conf, or give gpustats' Slurm user AdminLevel=Operator."
+        )
 
 
 def log(report: Report) -> None:

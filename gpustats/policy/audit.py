@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from gpustats.errors import UserError
 from gpustats.policy.models import Action, Spell
 from gpustats.redaction import redact
-from jobs.errors import SlurmError
+from jobs.errors import ResultUnknown, SlurmError
 from jobs.models import Run
 
 FIRST_RETRY, LONGEST_RETRY = 120, 3600
@@ -41,11 +41,22 @@ def claim(spell: Spell, run: Run, step: str, channel: str, deadline: float | Non
     return action
 
 
-def carry_out(action: Action, deed: Callable[[], str]) -> bool:
+def carry_out(action: Action, deed: Callable[[], str]) -> None:
+    """Does the deed, and records how it went. One whose result is unknown stays begun."""
     try:
-        action.outcome, action.detail = Action.Outcome.DONE, deed()
+        detail = deed()
+    except ResultUnknown as error:
+        record(action, Action.Outcome.BEGUN, str(error))
     except (UserError, SlurmError) as error:
-        action.outcome, action.detail = Action.Outcome.FAILED, redact(str(error)).replace("\0", "")
-        logger.warning("The %s by %s failed: %s", action, action.channel, action.detail)
-    action.save()
-    return action.outcome == Action.Outcome.DONE
+        record(action, Action.Outcome.FAILED, str(error))
+    else:
+        record(action, Action.Outcome.DONE, detail)
+
+
+def record(action: Action, outcome: Action.Outcome, detail: str) -> None:
+    """Writes an entry's outcome, unless another process has settled it meanwhile."""
+    if outcome != Action.Outcome.DONE:
+        detail = redact(detail).replace("\0", "")
+        logger.warning("The %s by %s: %s. %s", action, action.channel, outcome.label, detail)
+    Action.objects.filter(id=action.id, outcome=Action.Outcome.BEGUN).update(outcome=outcome, detail=detail)
+    action.refresh_from_db()

@@ -1,6 +1,10 @@
-"""Cancels a run, once Slurm has confirmed that the id still stands for it."""
+"""Cancels a run. Slurm is asked before, that the id still stands for it, and after, that it has ended."""
+
+import logging
+import time
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from gpustats.access.callers import Caller
 from gpustats.errors import UserError
@@ -9,17 +13,27 @@ from gpustats.policy import audit, decision
 from gpustats.policy.config import Policy
 from gpustats.policy.decision import Step
 from gpustats.policy.models import Action
+from gpustats.redaction import redact
 from jobs import sync
+from jobs.errors import ResultUnknown, SlurmError
 from jobs.models import Run
-from jobs.record import Record
+from jobs.record import ENDING, LOST, Record
+from jobs.source import Source, cancel_refusal
+
+# Before each reading of a job that Slurm has been asked to cancel.
+CONFIRM_PAUSES_SECONDS = (0, 0.5, 1, 2)
+# A request that got no answer may wait this long in slurmrestd or slurmctld, and still be carried out.
+IN_FLIGHT_SECONDS = 300
+CLOCK_SKEW_SECONDS = 600
+logger = logging.getLogger(__name__)
 
 
 def for_idleness(run: Run, policy: Policy) -> str:
     source = sync.configured()
-    record = _same_run(run, source.job(run.job_id))
+    record = _running_record(source, run)
     if reason := decision.why_spared(record, policy) or (record.state != "RUNNING" and f"it is {record.state}"):
         raise UserError(f"Job {run.display_id} was not cancelled, as {reason}.")
-    source.cancel(run.job_id)
+    _cancel_and_confirm(source, run, record)
     return "Idle after two warnings"
 
 
@@ -34,8 +48,7 @@ def current_run(job: Job) -> Run | None:
 def on_request(run: Run, caller: Caller) -> Action:
     def cancel() -> str:
         source = sync.configured()
-        _same_run(run, source.job(run.job_id))
-        source.cancel(run.job_id)
+        _cancel_and_confirm(source, run, _running_record(source, run))
         return "The Cancel button"
 
     action = audit.entry(run, Step.CANCEL, Action.Channel.SLURM, actor=caller.name)
@@ -44,18 +57,113 @@ def on_request(run: Run, caller: Caller) -> Action:
     return action
 
 
-def record_of(run: Run) -> Action | None:
-    """The entry that says that it was cancelled from here."""
-    own = Action.objects.filter(raw_id=run.job_id, cluster=run.cluster, run_start=run.start or 0)
-    return own.filter(channel=Action.Channel.SLURM, outcome=Action.Outcome.DONE).order_by("time").first()
+def last_attempt(run: Run) -> Action | None:
+    """The entry that cancelled the run, or else the latest that tried to."""
+    attempts = _attempts(run).order_by("id")
+    return attempts.filter(outcome=Action.Outcome.DONE).first() or _not_failed(attempts).last() or attempts.last()
 
 
-def _same_run(run: Run, record: Record | None) -> Record:
-    """Ids wrap, differ by cluster, and outlive a requeue."""
-    if record is None or record.end is not None:
+def is_done_or_unknown(run: Run) -> bool:
+    """Whether the run was cancelled from here, or may have been. No other attempt is made then."""
+    return _not_failed(_attempts(run)).exists()
+
+
+def settle_unknown() -> None:
+    """Gives each cancellation whose result is unknown its outcome, once Slurm shows it. Sends no request again."""
+    for action in Action.objects.filter(channel=Action.Channel.SLURM, outcome=Action.Outcome.BEGUN):
+        run = Run.objects.filter(job_id=action.raw_id, cluster=action.cluster, start=action.run_start).first()
+        if run is None:
+            continue
+        try:
+            _settle(action, run)
+        except SlurmError as error:
+            logger.warning("The result of the %s is still unknown: %s", action, redact(str(error)))
+
+
+def _attempts(run: Run) -> QuerySet[Action]:
+    return Action.objects.filter(
+        raw_id=run.job_id, cluster=run.cluster, run_start=run.start or 0, channel=Action.Channel.SLURM
+    )
+
+
+def _not_failed(attempts: QuerySet[Action]) -> QuerySet[Action]:
+    return attempts.exclude(outcome=Action.Outcome.FAILED)
+
+
+def _running_record(source: Source, run: Run) -> Record:
+    """Slurm's present record of the run. Raises UserError if the run is over."""
+    record = source.job(run.job_id)
+    if record is None:
+        raise UserError(
+            f"Job {run.display_id} was not cancelled, as Slurm no longer shows it; "
+            "if PrivateData hides it, give gpustats' Slurm user AdminLevel=Operator."
+        )
+    if record.end is not None:
         raise UserError(f"Job {run.display_id} was not cancelled, as Slurm no longer runs it.")
-    names = ((run.cluster, record.cluster), (run.user, record.user))
-    is_another = any(ours and theirs and ours.lower() != theirs.lower() for ours, theirs in names)
-    if is_another or (record.submit, record.start) != (run.submit, run.start):
+    if not _is_same_run(run, record):
         raise UserError(f"Job {run.display_id} was not cancelled, as its id now stands for another run.")
     return record
+
+
+def _is_same_run(run: Run, record: Record) -> bool:
+    """Ids wrap, differ by cluster, and outlive a requeue."""
+    for ours, theirs in ((run.cluster, record.cluster), (run.user, record.user)):
+        if ours and theirs and ours.lower() != theirs.lower():
+            return False
+    return (record.submit, record.start) == (run.submit, run.start)
+
+
+def _cancel_and_confirm(source: Source, run: Run, record: Record) -> None:
+    """Returns only if Slurm shows the run as cancelled."""
+    try:
+        source.cancel(record)
+        after = _wait_for_end(source, run)
+    except ResultUnknown as error:
+        raise ResultUnknown(f"It is not yet known whether job {run.display_id} was cancelled: {error}") from None
+    # Before v0.0.40, COMPLETING hides the state until the epilog is over. Those versions never refuse in silence.
+    if after.state == "CANCELLED" or after.state in ENDING:
+        return
+    if after.end is not None:
+        raise UserError(f"Job {run.display_id} was not cancelled, as it had just ended as {after.state}.")
+    raise cancel_refusal(record, "it gave no error, but still runs the job")
+
+
+def _wait_for_end(source: Source, run: Run) -> Record:
+    """The run as Slurm shows it after a cancel: ended, or else still held by the controller."""
+    for pause in CONFIRM_PAUSES_SECONDS:
+        time.sleep(pause)
+        try:
+            record = source.job(run.job_id)
+        except SlurmError as error:
+            raise ResultUnknown(str(error)) from None
+        if record is None or not _is_same_run(run, record):
+            raise ResultUnknown("Slurm no longer shows that run.")
+        if record.end is not None:
+            return record
+    if record.is_accounted:  # which lags behind the controller
+        raise ResultUnknown("accounting still shows it as running.")
+    return record
+
+
+def _settle(action: Action, run: Run) -> None:
+    is_in_flight = time.time() < action.time + IN_FLIGHT_SECONDS
+    shown = _latest_word(run)
+    if shown is None or shown.state in ENDING:
+        return
+    if shown.end is None:
+        if not is_in_flight:
+            detail = f"Job {run.display_id} was not cancelled: Slurm still showed it running minutes later."
+            audit.record(action, Action.Outcome.FAILED, detail)
+    elif shown.state == "CANCELLED" and shown.end <= action.time + IN_FLIGHT_SECONDS + CLOCK_SKEW_SECONDS:
+        audit.record(action, Action.Outcome.DONE, "Confirmed later: Slurm shows the job as cancelled")
+    else:
+        detail = f"Job {run.display_id} was not cancelled by this request: it ran on, and ended as {shown.state}."
+        audit.record(action, Action.Outcome.FAILED, detail)
+
+
+def _latest_word(run: Run) -> Run | Record | None:
+    """The stored run if the sync has seen its end, and else what Slurm now shows of it."""
+    if run.end is not None and run.state not in ENDING:
+        return None if run.state == LOST else run
+    record = sync.configured().job(run.job_id)
+    return record if record and _is_same_run(run, record) else None

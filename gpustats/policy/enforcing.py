@@ -21,6 +21,7 @@ WARNINGS = (Step.FIRST, Step.SECOND)
 def on_schedule() -> None:
     if settings.IDLE_POLICY.is_on:
         with tasks.recorded("idle policy"):
+            cancelling.settle_unknown()
             _look_at_running_jobs(settings.IDLE_POLICY)
             _announce_cancellations(settings.IDLE_POLICY)
 
@@ -74,7 +75,7 @@ def _begin(run: Run, last: Spell | None, since: float, policy: Policy) -> Spell:
 
 @transaction.atomic
 def _reset(spell: Spell, run: Run, reason: str) -> None:
-    if cancelling.record_of(run):
+    if cancelling.is_done_or_unknown(run):
         return  # its last gasp; the owner may still have to be told
     if Spell.objects.filter(id=spell.id, is_open=True).update(is_open=False):
         detail = f"Earlier warnings no longer count: {reason}"
@@ -88,7 +89,7 @@ def _go_on(spell: Spell, run: Run, step: Step, progress: Progress, until: float,
     spell.cancels &= policy.cancels
     spell.clear_until = max(spell.clear_until, until)
     spell.save(update_fields=["cancels", "clear_until"])
-    if step == Step.NOTHING or cancelling.record_of(run):
+    if step == Step.NOTHING or cancelling.is_done_or_unknown(run):
         return
     if step == Step.CANCEL:
         if action := audit.claim(spell, run, step, Action.Channel.SLURM):

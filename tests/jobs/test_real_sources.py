@@ -69,23 +69,11 @@ def test_history_keeps_to_its_range_and_cuts_no_run_short(lab, source):
     assert source.history(start - 7200, start - 3600) == []
 
 
-def test_cancelling_the_task_that_has_the_arrays_id_spares_the_others(lab, source):
-    array = lab.submit("--gres=gpu:1", "--array=1-2")
-    wait_until(lambda: (run := source.job(array)) and run.state == "RUNNING", "the last task runs")
-    assert source.job(array).display_id == f"{array}_2"
-    source.cancel(array)
-    wait_until(lambda: source.job(array).state == "CANCELLED", "it is cancelled")
-    lab.wait_ended(array)
-    assert list(lab.queue().values()) == ["RUNNING"]
-
-
-def test_an_unknown_job_is_none_and_cannot_be_cancelled(source):
+def test_an_unknown_job_is_none(source):
     source.ping()
     assert source.job("99999") is None
-    with pytest.raises(SlurmError, match="nothing to cancel"):
-        source.cancel("99999")
     with pytest.raises(SlurmError, match="not a raw job id"):
-        source.cancel("--user=daemon")
+        source.job("--user=daemon")
 
 
 @pytest.mark.parametrize("token", ["", "wrong"])

@@ -1,7 +1,9 @@
 """Cancellation on a real Slurm. The jobs and mail are real; the samples are made up, and the clock runs fast."""
 
 import re
+import subprocess
 import time
+from functools import partial
 
 import pytest
 from django.contrib.auth.models import Group, User
@@ -161,3 +163,28 @@ def test_the_button_does_not_cancel_a_later_run_of_the_id(cluster, start):
     assert press(signed_in("daemon"), job) == (True, 409)
     assert cluster.queue() == {job: "RUNNING"}
     assert "another run" in Action.objects.get(outcome="failed", actor="daemon").detail
+
+
+@pytest.mark.parametrize("task", [1, 3], ids=["own raw id", "the array's raw id"])
+def test_the_button_cancels_one_array_task_alone(cluster, start, task):
+    array = cluster.submit("--gres=gpu:1", "--array=1-3")
+    wait_until(lambda: list(cluster.queue().values()) == ["RUNNING"] * 3, "all tasks run")
+    tasks = list(cluster.queue())
+    start(*tasks)
+    raw_id = Run.objects.get(display_id=f"{array}_{task}").job_id
+    assert (raw_id == array) == (task == 3)
+    assert press(signed_in("daemon"), raw_id) == (True, 302), Action.objects.get().detail
+    cluster.wait_ended(raw_id)
+    assert cluster.queue() == {other: "RUNNING" for other in tasks if other != raw_id}
+    assert Action.objects.get().outcome == "done"
+
+
+def test_a_cancel_that_slurm_refuses_fails_and_names_the_right(cluster, start, settings, monkeypatch):
+    job = submit(cluster)
+    start(job)
+    settings.SLURM_API_ACCOUNT, settings.SLURM_API_TOKEN = "games", cluster.rest_settings("games")["SLURM_API_TOKEN"]
+    monkeypatch.setattr(subprocess, "run", partial(subprocess.run, user="games"))
+    assert press(signed_in("daemon"), job) == (True, 409)
+    monkeypatch.undo()
+    assert cluster.queue() == {job: "RUNNING"}
+    assert "AdminLevel=Operator" in Action.objects.get(outcome="failed").detail

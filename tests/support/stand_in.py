@@ -17,7 +17,7 @@ def stand_in(answer):
                 for piece in pieces:
                     self.wfile.write(piece)
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
         def log_message(self, *_):
             pass

@@ -15,11 +15,14 @@ from jobs.models import Run
 
 
 def context(caller: Caller, job: Job) -> dict[str, Any]:
-    """For the job's page: who cancelled it, or else the run that the caller may cancel."""
+    """For the job's page: how the last attempt to cancel it went, and the run that the caller may cancel."""
     run = Run.objects.filter(id=job.last_run_id or 0).first()
-    if run and (cancelled := cancelling.record_of(run)):
-        return {"cancelled": cancelled}
-    return {"cancellable": cancelling.may_cancel(caller, job) and cancelling.current_run(job)}
+    attempt = cancelling.last_attempt(run) if run else None
+    if attempt and attempt.outcome != Action.Outcome.FAILED:
+        return {"cancellation": attempt}
+    if not cancelling.may_cancel(caller, job):
+        return {}
+    return {"cancellation": attempt, "cancellable": cancelling.current_run(job)}
 
 
 @require_POST
@@ -31,8 +34,8 @@ def cancel(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     run = cancelling.current_run(job)
     if run is None or request.POST.get("start") != str(run.start):
         raise Problem(409, "The run that the page showed has ended, so nothing was cancelled. Reload the page.")
-    if not cancelling.record_of(run):  # a second click
+    if not cancelling.is_done_or_unknown(run):  # a second click
         action = cancelling.on_request(run, caller)
-        if action.outcome != Action.Outcome.DONE:
+        if action.outcome == Action.Outcome.FAILED:
             raise Problem(409, action.detail)
     return redirect("job", job.id)
