@@ -1,22 +1,19 @@
 """Turns the samples of many series into one sequence of readings per device."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from gpustats.accounting import contradictions
 from gpustats.accounting.devices import Device
-from gpustats.accounting.holding import DEFAULT_INTERVAL, SHIFT, TIME, Steps, firsts, hold_ends, intervals
+from gpustats.accounting.holding import SHIFT, TIME, Steps, firsts, hold_ends
+from gpustats.accounting.intervals import Intervals, find_intervals
 from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated
+from gpustats.accounting.xids import Reporting, Xid, XidSamples, find_xids
 
 USE = (Metric.UTILIZATION, Metric.ENGINE)
-OF_THE_CARD = (Metric.POWER, Metric.TEMPERATURE, Metric.XID)  # MIG instances repeat these, or leave them to the parent
-
-
-class Xid(NamedTuple):
-    device: Device
-    time: float
-    code: int
+# MIG instances repeat these, or leave them to the parent.
+OF_THE_CARD = (Metric.POWER, Metric.TEMPERATURE, Metric.ENERGY)
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,9 @@ class Readings:
     power: Floats
     temperature: Floats
     tensor: Floats
+    may_be_frozen: Mask  # only earlier samples could tell
     xids: list[Xid]
+    intervals: Intervals
     longest_interval: float
     interval_unknown: bool
 
@@ -53,18 +52,17 @@ def to_readings(samples: Samples, origin: int) -> Readings:
     job_index = {job_id: index for index, job_id in enumerate(job_ids)}
     job_of = np.array([job_index[source.job_id] for source in samples.sources])
 
-    own, sights = _sightings(samples, device_of, job_of)
-    interval_of = intervals(own.source.astype(np.int64) << SHIFT | own.time - origin, device_of)
-    lone = interval_of == 0
-    interval_of[lone] = DEFAULT_INTERVAL
-    seen = own.where(sights[own.source])
+    rhythm, sights = _sightings(samples, device_of, job_of)
+    intervals = find_intervals(_source_keys(rhythm, origin), device_of)
+    seen = rhythm.where(sights[rhythm.source])
+    seen_intervals = intervals.at(_source_keys(seen, origin))
 
-    job = np.where(_markers(seen, interval_of, origin), -1, job_of[seen.source])
+    job = np.where(_markers(seen, seen_intervals, origin), -1, job_of[seen.source])
     keys = device_of[seen.source] << SHIFT | seen.time - origin
     order = np.argsort(keys, kind="stable")
     keys, job = keys[order], job[order]
     moments = np.flatnonzero(firsts(keys))
-    ends = hold_ends(keys[moments], np.maximum.reduceat(interval_of[seen.source[order]], moments))
+    ends = hold_ends(keys[moments], np.maximum.reduceat(seen_intervals[order], moments))
     occupants, job_sets = _occupants(job, moments, job_ids)
     named = occupants >= 0
     keys, ends, occupants = keys[moments][named], ends[named], occupants[named]
@@ -75,7 +73,7 @@ def to_readings(samples: Samples, origin: int) -> Readings:
         column = samples.column(metric)
         owner = (card_of_device[device_of] if metric in OF_THE_CARD else device_of)[column.source]
         values = validated(metric, column.value)
-        return Steps.of(owner << SHIFT | column.time - origin, values, interval_of[column.source])
+        return Steps.of(owner << SHIFT | column.time - origin, values, intervals.at(_source_keys(column, origin)))
 
     card_keys = card_of_device[device] << SHIFT | keys & TIME
     is_instance = np.array([bool(one.instance) for one in devices])[device]
@@ -84,6 +82,26 @@ def to_readings(samples: Samples, origin: int) -> Readings:
     total = used + steps(Metric.MEMORY_FREE).at(keys)
     total = np.where(np.isnan(total), steps(Metric.MEMORY_TOTAL).at(keys), total)
     total = np.where((total > 0) & (used <= total * 1.05), total, np.nan)
+    from_engine = np.isnan(direct)
+    utilization = np.where(from_engine, steps(Metric.ENGINE).at(keys), direct)
+    memory = np.minimum(100 * used / total, 100)
+    power = steps(Metric.POWER).at(card_keys)
+    temperature = steps(Metric.TEMPERATURE).at(card_keys)
+    tensor = steps(Metric.TENSOR).at(keys)
+
+    sensors = [utilization, memory, power, temperature, tensor]
+    follows_on = keys == np.roll(ends, 1)
+    energy = steps(Metric.ENERGY).at(card_keys)
+    still_ms, may_be_longer = contradictions.standing_still(card_keys, follows_on, energy, sensors)
+    is_frozen = still_ms > 1000 * contradictions.FROZEN_AFTER_SECONDS
+    for values in sensors:
+        values[is_frozen] = np.nan
+    # The profiling counters stick together.
+    is_stuck = contradictions.stuck_at_zero(devices, device, utilization, from_engine, power)
+    utilization[is_stuck] = tensor[is_stuck] = np.nan
+
+    reporting = Reporting(device, keys & TIME, ends & TIME)
+    xid_samples = _xid_samples(samples.column(Metric.XID), device_of, intervals, origin)
     return Readings(
         origin=origin,
         devices=devices,
@@ -91,18 +109,34 @@ def to_readings(samples: Samples, origin: int) -> Readings:
         tenancies=[(pair // len(job_sets), job_sets[pair % len(job_sets)]) for pair in pairs.tolist()],
         tenancy=tenancy,
         device=device,
-        start=keys & TIME,
-        end=ends & TIME,
-        utilization=np.where(np.isnan(direct), steps(Metric.ENGINE).at(keys), direct),
-        from_engine=np.isnan(direct),
-        memory=np.minimum(100 * used / total, 100),
+        start=reporting.start,
+        end=reporting.end,
+        utilization=utilization,
+        from_engine=from_engine,
+        memory=memory,
         memory_mib=total,
-        power=steps(Metric.POWER).at(card_keys),
-        temperature=steps(Metric.TEMPERATURE).at(card_keys),
-        tensor=steps(Metric.TENSOR).at(keys),
-        xids=_changes(steps(Metric.XID), {cards[one.card]: one for one in reversed(devices)}, origin),
-        longest_interval=float(interval_of[sights].max(initial=0)) / 1000,
-        interval_unknown=bool(lone[seen.source].any()),
+        power=power,
+        temperature=temperature,
+        tensor=tensor,
+        may_be_frozen=may_be_longer & ~is_frozen,
+        xids=find_xids(xid_samples, reporting, devices, card_of_device, origin),
+        intervals=intervals,
+        longest_interval=float(seen_intervals.max(initial=0)) / 1000,
+        interval_unknown=bool(intervals.is_guessed[seen.source].any()),
+    )
+
+
+def _source_keys(column: Column, origin: int) -> Ints:
+    return column.source.astype(np.int64) << SHIFT | column.time - origin
+
+
+def _xid_samples(column: Column, device_of: Ints, intervals: Intervals, origin: int) -> XidSamples:
+    valid = column.where(~np.isnan(validated(Metric.XID, column.value)))
+    return XidSamples(
+        device=device_of[valid.source],
+        time=valid.time - origin,
+        code=valid.value.astype(np.int64),
+        interval=intervals.at(_source_keys(valid, origin)),
     )
 
 
@@ -123,13 +157,13 @@ def _sightings(samples: Samples, device_of: Ints, job_of: Ints) -> tuple[Column,
     return Column.join([use, *others]), has_use | ~covered
 
 
-def _markers(seen: Column, interval_of: Ints, origin: int) -> Mask:
+def _markers(seen: Column, interval: Ints, origin: int) -> Mask:
     """VictoriaMetrics returns a staleness marker as NaN: it ends a reading, and names no job. Markers never repeat."""
     marks: Mask = np.isnan(seen.value)
     source = seen.source[marks]
     keys = source.astype(np.int64) << SHIFT | seen.time[marks] - origin
     ordered = np.append(np.sort(keys), np.iinfo(np.int64).max)
-    marks[np.flatnonzero(marks)] = ordered[np.searchsorted(ordered, keys, "right")] - keys > 1.5 * interval_of[source]
+    marks[np.flatnonzero(marks)] = ordered[np.searchsorted(ordered, keys, "right")] - keys > 1.5 * interval[marks]
     return marks
 
 
@@ -143,14 +177,3 @@ def _occupants(job: Ints, moments: Ints, job_ids: list[str]) -> tuple[Ints, list
         together = sorted(set(job[bounds[moment] : bounds[moment + 1]].tolist()))
         highest[moment] = sets.setdefault(tuple(job_ids[index] for index in together if index > 0), len(sets))
     return highest, list(sets)
-
-
-def _changes(xid: Steps, device_of_card: dict[int, Device], origin: int) -> list[Xid]:
-    """The metric holds the last error's code, so only a change is an event."""
-    known = ~np.isnan(xid.values)
-    keys, codes = xid.keys[known], xid.values[known]
-    changed = np.flatnonzero((codes[1:] != codes[:-1]) & (codes[1:] > 0) & (keys[1:] >> SHIFT == keys[:-1] >> SHIFT))
-    return [
-        Xid(device_of_card[key >> SHIFT], (origin + (key & TIME)) / 1000, int(code))
-        for key, code in zip(keys[changed + 1].tolist(), codes[changed + 1].tolist(), strict=True)
-    ]

@@ -24,11 +24,14 @@ class Metric(IntEnum):
     POWER = auto()  # W
     TEMPERATURE = auto()  # °C
     XID = auto()
+    ENERGY = auto()  # a counter, in the exporter's unit: only whether it moves is used
 
 
 PERCENTAGES = (Metric.UTILIZATION, Metric.ENGINE, Metric.TENSOR)
 CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, 105)
-CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999}
+CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999, Metric.ENERGY: 10**18}
+# A card that answers draws power, so 0 is how an exporter says that it has no such sensor.
+NEVER_ZERO = (Metric.POWER, Metric.ENERGY)
 
 
 class Source(NamedTuple):
@@ -73,5 +76,6 @@ class Samples:
 
 def validated(metric: Metric, values: NDArray[np.float32]) -> Floats:
     """NaN for blank values and spikes; a small overshoot is clamped."""
-    clean = np.where((values >= 0) & (values <= CEILINGS[metric]), values, np.nan).astype(np.float64)
+    is_high_enough = values > 0 if metric in NEVER_ZERO else values >= 0
+    clean = np.where(is_high_enough & (values <= CEILINGS[metric]), values, np.nan).astype(np.float64)
     return np.minimum(clean, 100) if metric in PERCENTAGES else clean

@@ -11,9 +11,10 @@ import numpy as np
 from gpustats.accounting import timeline
 from gpustats.accounting.devices import Device
 from gpustats.accounting.measurements import HOUR, IDLE_BELOW, Measurement, to_spans
-from gpustats.accounting.readings import Readings, Xid, to_readings
+from gpustats.accounting.readings import Readings, to_readings
 from gpustats.accounting.samples import Column, Floats, Ints, Samples
 from gpustats.accounting.slots import Slots, to_slots
+from gpustats.accounting.xids import Xid
 
 NodeKey = tuple[str, str]  # cluster label, name
 SAMPLES_PER_BATCH = 1_000_000  # bounds the memory that the arrays take
@@ -36,6 +37,8 @@ class Window:
     dropped: int = 0  # readings without a valid utilization
     longest_interval: float = 0
     interval_unknown: bool = False  # of some device, which had a single sample
+    unclear_gap: float = 0  # the longest, in seconds, that more samples might show to be a change of interval
+    may_be_frozen: bool = False  # some card has stood still since its first sample, but not for long enough to tell
 
     @property
     def hour(self) -> int:
@@ -47,19 +50,28 @@ class Window:
 
 
 def measure(samples: Samples, start: int, end: int) -> Window:
-    """`samples` must reach 2.5 scrape intervals past both ends, or readings that cross them are lost."""
+    """Accounts for the time from `start` to `end`. `samples` must reach past both; `ledger.reading` knows how far."""
     window = Window(start, end)
     origin = (window.hour - 24 * HOUR) * 1000
     for batch in _batches(samples):
         readings = to_readings(batch, origin)
         window.longest_interval = max(window.longest_interval, readings.longest_interval)
         window.interval_unknown |= readings.interval_unknown
+        window.unclear_gap = max(window.unclear_gap, _longest_unclear_gap(window, readings))
         window.xids += [xid for xid in readings.xids if start <= xid.time < end]
         slots = to_slots(readings, start * 1000 - origin, end * 1000 - origin)
+        window.may_be_frozen |= bool(readings.may_be_frozen[slots.reading].any())
         if len(slots.reading):
             _add_timelines(window, readings, slots)
             _add_measurements(window, readings, slots)
     return window
+
+
+def _longest_unclear_gap(window: Window, readings: Readings) -> float:
+    starts = (readings.origin + readings.intervals.unclear_starts) / 1000
+    ends = (readings.origin + readings.intervals.unclear_ends) / 1000
+    overlaps = (starts < window.end) & (ends > window.start)
+    return float((ends - starts)[overlaps].max(initial=0))
 
 
 def _batches(samples: Samples) -> Iterator[Samples]:

@@ -15,6 +15,7 @@ from gpustats.ledger import rows
 from gpustats.ledger.models import Job, XidEvent
 
 SLACK = 300
+ROUNDING = 0.0005  # seconds; times are whole milliseconds, held as floats
 MOST_CELLS = 500_000  # devices × buckets of one job
 
 
@@ -78,7 +79,8 @@ class _Builder:
         self.step = math.ceil(self.minutes / buckets)
         self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first, self.minutes, self.step))
         self.latest: dict[tuple[str, str], tuple[Device, int | None]] = {}
-        self.xids: list[XidEvent] = []
+        self.first_seen = job.first_seen or job.start
+        self.xids: dict[tuple[float, str, str, int], XidEvent] = {}
 
     def add(self, one: Measurement, tracks: list[Track], xids: list[XidEvent]) -> None:
         job_ids = one.job_ids
@@ -89,16 +91,25 @@ class _Builder:
             self.grids[key].add(_clipped(track, one) if is_cut else track)
             self.latest[key] = track.device, track.memory_mib or self.latest.get(key, (None, None))[1]
         for xid in xids:
-            if any(
-                name.partition(".")[0] == xid.gpu and start <= xid.time < end for name, start, end in one.stretches()
-            ):
-                self.xids.append(xid)
+            # The error came before the sample that shows it, so a job's very first sample shows another job's.
+            if xid.time > self.first_seen + ROUNDING and _was_on_device(one, xid):
+                # One error of a card can show on each of its instances.
+                self.xids.setdefault((xid.time, xid.node, xid.gpu, xid.code), xid)
 
     def finish(self) -> JobTimeline:
         devices = [DeviceSeries(*self.latest[key], grid.values()) for key, grid in self.grids.items()]
         seen = [series for series in devices if series.values[Channel.SEEN].any()]
-        xids = sorted(self.xids, key=lambda xid: xid.time)
+        xids = sorted(self.xids.values(), key=lambda xid: xid.time)
         return JobTimeline(self.first, self.step, sorted(seen, key=lambda series: series.device.order), xids)
+
+
+def _was_on_device(measurement: Measurement, xid: XidEvent) -> bool:
+    """An error of the whole card is that of every instance on it."""
+    for name, start, end in measurement.stretches():
+        gpu, _, instance = name.partition(".")
+        if gpu == xid.gpu and xid.instance in ("", instance) and start - ROUNDING <= xid.time <= end + ROUNDING:
+            return True
+    return False
 
 
 def _clipped(track: Track, one: Measurement) -> Track:

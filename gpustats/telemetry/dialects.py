@@ -20,6 +20,7 @@ NVIDIA = {
     "DCGM_FI_DEV_POWER_USAGE": Metric.POWER,
     "DCGM_FI_DEV_GPU_TEMP": Metric.TEMPERATURE,
     "DCGM_FI_DEV_XID_ERRORS": Metric.XID,
+    "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": Metric.ENERGY,
 }
 AMD = {
     prefix + name: metric
@@ -30,6 +31,7 @@ AMD = {
         "gpu_total_vram": Metric.MEMORY_TOTAL,
         "gpu_power_usage": Metric.POWER,
         "gpu_junction_temperature": Metric.TEMPERATURE,
+        "gpu_energy_consumed": Metric.ENERGY,
     }.items()
 }
 METRICS = NVIDIA | AMD

@@ -92,7 +92,8 @@ def test_suspended_job_gets_no_verdict():
 
 def test_counter_stuck_at_zero_under_high_power_is_not_idleness():
     series = publish([Run("1", gpus("a"), T, T + HOUR, 0, watts=380)])
-    assert findings(series=[one for one in series if not one[0]["__name__"].endswith("GPU_UTIL")]) == {}
+    engine_only = [one for one in series if not one[0]["__name__"].endswith("GPU_UTIL")]
+    assert list(findings(series=engine_only)) == ["low-coverage"]
 
 
 def test_unmeasured_job_has_low_coverage_and_the_filter_finds_it():

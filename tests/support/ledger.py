@@ -1,5 +1,7 @@
 """Drives the ledger inside the test's own process."""
 
+import math
+
 from gpustats.accounting.window import measure
 from gpustats.api.shapes import job_shapes
 from gpustats.ledger import backfill, bulk, joining, reading, storing
@@ -21,15 +23,17 @@ def hours(value, devices=1):
     return value, devices * 31 / HOUR
 
 
-def window(series, start, end, margin=reading.HOUR_MARGIN):
+def window(series, start, end, margin=reading.HOUR_MARGIN, now=math.inf):
     """Accounts for series as if Prometheus had returned them."""
     merged = {}
     for labels, samples in series:
         merged.setdefault(tuple(sorted(labels.items())), {}).update(s for s in samples if s[1] is not STALE)
     result = [{"metric": dict(labels), "values": sorted(own.items())} for labels, own in merged.items() if own]
     decoder = Decoder()
-    decoder.add(result, start - margin, end + margin)
-    return measure(decoder.samples(), start, end)
+    decoder.add(result, start - reading.look_back(margin), min(end + margin, now))
+    measured = measure(decoder.samples(), start, end)
+    wider = reading.wider_margin(measured, margin)
+    return window(series, start, end, wider, now) if wider else measured
 
 
 def settle(series, start, end, overwrite=False):
@@ -41,6 +45,14 @@ def settle(series, start, end, overwrite=False):
 def append(series, start, end):
     with bulk.writing() as state:
         storing.append(state, window(series, start, end), Changes())
+
+
+def capture_by_minute(series, start, end):
+    """As scheduled captures do: with a short margin, and no sight of samples that are still to come."""
+    for minute in range(start, end, 60):
+        with bulk.writing() as state:
+            margin = reading.margin_for(state.longest_interval)
+            storing.append(state, window(series, minute, minute + 60, margin, minute + 60 + reading.LAG), Changes())
 
 
 def read_back(start, end, **options):

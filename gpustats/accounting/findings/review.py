@@ -8,7 +8,7 @@ from gpustats.accounting.findings import across_devices, over_time, sizing
 from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 
-APPLICATION_XIDS = frozenset({13, 31, 43, 45})  # NVIDIA lists the program as their usual cause
+APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})  # NVIDIA lists the program as their usual cause
 SOON = 600
 
 
