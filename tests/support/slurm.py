@@ -240,13 +240,19 @@ class Slurm:
 
 
 @contextlib.contextmanager
-def slurm(extra_conf: str = "") -> Iterator[Slurm]:
-    """`extra_conf` holds more lines for slurm.conf. Skips the test where Slurm cannot run, except in CI."""
+def slurm(extra_conf: str = "", files: dict[str, str] | None = None) -> Iterator[Slurm]:
+    """`extra_conf` holds more lines for slurm.conf, and `files` go beside it, by name.
+
+    Skips the test where Slurm cannot run, except in CI.
+    """
     require_slurm()
     with contextlib.ExitStack() as stack:
         cluster = Slurm(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm"))), stack)
         password = secrets.token_hex(12)
         cluster._write_files(extra_conf, password)
+        for name, text in (files or {}).items():
+            (cluster.folder / "etc" / name).write_text(text)
+            (cluster.folder / "etc" / name).chmod(0o755)
         cluster._start_accounting(password)
         cluster._start_scheduling()
         try:
