@@ -1,29 +1,59 @@
-"""A cache that all workers share: Redis if there is one and it answers, else files."""
+"""A cache that all workers share: Redis if there is one and it answers, else files.
+
+While the disk refuses the files, each process caches in its own memory.
+"""
 
 import logging
 import time
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
 from django.core.cache.backends.filebased import FileBasedCache
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.cache.backends.redis import RedisCache
 
 logger = logging.getLogger(__name__)
-RETRY_REDIS_AFTER = 10
+RETRY_AFTER_SECONDS = 10
+
+
+class Entry(NamedTuple):
+    written_at: float
+    value: Any
+
+
+class FileCache(FileBasedCache):
+    """Ignores what was written while the clock was ahead, which would otherwise stay until that time came."""
+
+    def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        entry = super().get(key, version=version)
+        if isinstance(entry, Entry) and entry.written_at <= time.time():
+            return entry.value
+        return default
+
+    def set(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> None:
+        super().set(key, Entry(time.time(), value), timeout, version)
 
 
 class SharedCache(BaseCache):
     redis_failed_at = float("-inf")
+    files_failed_at = float("-inf")
 
     def __init__(self, location: str, params: dict[str, Any]) -> None:
         super().__init__(params)
-        self.files = FileBasedCache(location, params)
-        patience = {"OPTIONS": {"socket_connect_timeout": 0.5, "socket_timeout": 0.5, "retry": None}}
-        self.redis = RedisCache(settings.REDIS_URL, params | patience) if settings.REDIS_URL else None
+        self.location, self.params = location, params
+        self.memory = LocMemCache(location, params)
+        timeouts = {"OPTIONS": {"socket_connect_timeout": 0.5, "socket_timeout": 0.5, "retry": None}}
+        self.redis = RedisCache(settings.REDIS_URL, params | timeouts) if settings.REDIS_URL else None
+
+    @cached_property
+    def files(self) -> FileCache:
+        """Made on first use, since that makes its folder, which a full disk may refuse."""
+        return FileCache(self.location, self.params)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        if self.redis and time.monotonic() - SharedCache.redis_failed_at > RETRY_REDIS_AFTER:
+        if self.redis and time.monotonic() - SharedCache.redis_failed_at > RETRY_AFTER_SECONDS:
             from redis import RedisError  # slow to import, and most sites have no Redis
 
             try:
@@ -31,7 +61,13 @@ class SharedCache(BaseCache):
             except RedisError as error:
                 SharedCache.redis_failed_at = time.monotonic()
                 logger.warning("Redis is not answering, so files serve as the cache: %s", error)
-        return getattr(self.files, method)(*arguments)
+        if time.monotonic() - SharedCache.files_failed_at > RETRY_AFTER_SECONDS:
+            try:
+                return getattr(self.files, method)(*arguments)
+            except OSError as error:
+                SharedCache.files_failed_at = time.monotonic()
+                logger.warning("The cache's files cannot be used, so memory serves as the cache: %s", error)
+        return getattr(self.memory, method)(*arguments)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         return self._call("get", key, default, version)
@@ -46,4 +82,5 @@ class SharedCache(BaseCache):
         return bool(self._call("delete", key, version))
 
     def clear(self) -> None:
+        self.memory.clear()
         self.files.clear()  # Redis may be the broker too, so it is never flushed

@@ -1,4 +1,6 @@
-from celery import Celery
+from typing import Any
+
+from celery import Celery, beat
 from django.conf import settings
 
 from gpustats import schedule
@@ -25,6 +27,17 @@ app.conf.update(
         for path, interval in schedule.tasks().items()
     },
 )
+
+
+class Scheduler(beat.Scheduler):
+    """Goes on after the clock is set back. Celery's own waits until the time of its last runs comes again."""
+
+    def tick(self, *arguments: Any, **options: Any) -> Any:
+        for entry in self.schedule.values():
+            if entry.last_run_at > self.app.now():
+                entry.last_run_at = self.app.now()
+                self.populate_heap()
+        return super().tick(*arguments, **options)
 
 
 @app.task(name="gpustats.periodic")

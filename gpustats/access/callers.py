@@ -1,16 +1,20 @@
 """Who is asking, and which jobs they may see."""
 
+import logging
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.contrib.auth.models import User
+from django.db import Error as DatabaseError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from gpustats import quick
 from gpustats.access.models import Grant, Role, Token, digest
+from gpustats.errors import first_line
 from gpustats.ledger.models import Job
 
+logger = logging.getLogger(__name__)
 VIEWERS = "viewers"  # the Django group
 LAST_USE_PRECISION = timedelta(minutes=1)
 
@@ -42,10 +46,18 @@ def from_token(secret: str) -> Caller | None:
     token = next(iter(quick.rows(Token, "digest", digest(secret))), None)
     if token is None or token.status != "valid":
         return None
-    now = timezone.now()
-    if token.last_used is None or token.last_used < now - LAST_USE_PRECISION:
-        Token.objects.filter(id=token.id).update(last_used=now)
+    _note_use(token)
     return Caller(token.name, token.role)
+
+
+def _note_use(token: Token) -> None:
+    now = timezone.now()
+    if token.last_used and abs(now - token.last_used) <= LAST_USE_PRECISION:
+        return
+    try:
+        Token.objects.filter(id=token.id).update(last_used=now)
+    except DatabaseError as error:  # a full disk must not stop reads
+        logger.warning("The use of the token %s was not recorded: %s", token.name, first_line(error))
 
 
 def from_user(user: User) -> Caller:

@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 from gpustats.access.models import Role
 from gpustats.api.auth import require_history, required_caller
 from gpustats.api.errors import Problem
-from gpustats.ledger import bulk, statistics
+from gpustats.ledger import bulk, set_aside, statistics
 from gpustats.ledger.models import Task
 
 
@@ -42,6 +42,7 @@ class Ledger(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _capture()
         yield from _tasks()
+        yield _set_aside()
         yield from _totals()
 
 
@@ -58,13 +59,22 @@ def _tasks() -> Iterator[Metric]:
     failures = CounterMetricFamily("gpustats_task_failures", "Runs that failed", labels=["task"])
     seconds = GaugeMetricFamily("gpustats_task_duration_seconds", "Length of the last good run", labels=["task"])
     ended = GaugeMetricFamily("gpustats_task_last_success_timestamp_seconds", "End of that run", labels=["task"])
+    failing = GaugeMetricFamily("gpustats_task_failing", "1 if the last run failed", labels=["task"])
     for task in Task.objects.filter(runs__gt=0).order_by("name"):
         runs.add_metric([task.name], task.runs)
         failures.add_metric([task.name], task.failures)
+        failing.add_metric([task.name], bool(task.error))
         if task.seconds is not None and task.succeeded_at is not None:
             seconds.add_metric([task.name], task.seconds)
             ended.add_metric([task.name], task.succeeded_at)
-    yield from (runs, failures, seconds, ended)
+    yield from (runs, failures, seconds, ended, failing)
+
+
+def _set_aside() -> Metric:
+    family = GaugeMetricFamily("gpustats_set_aside", "Series and Slurm records that are in no figure", labels=["kind"])
+    for kind, number in set_aside.counts().items():
+        family.add_metric([kind.value], number)
+    return family
 
 
 def _totals() -> Iterator[Metric]:

@@ -13,7 +13,7 @@ from gpustats.accounting import figures
 from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, current
+from gpustats.ledger import current, progress
 from gpustats.ledger.models import Job
 from gpustats.telemetry import live
 
@@ -65,7 +65,7 @@ class RunningView(APIView):
             and asked.get("job_id") in (None, job["jobId"], job["displayId"])
         ]
         jobs.sort(key=lambda job: (job["cluster"], len(job["jobId"]), job["jobId"]))
-        reply: Running = {"results": jobs, "tier": tier, "capturedUntil": times.iso(bulk.state().horizon or None)}
+        reply: Running = {"results": jobs, "tier": tier, "capturedUntil": times.iso(progress.captured_until())}
         return Response(reply)
 
 

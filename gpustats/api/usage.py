@@ -19,7 +19,7 @@ from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, capacity, usage
+from gpustats.ledger import bulk, capacity, progress, usage
 from gpustats.ledger.lines import KEYS, Line
 from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
@@ -97,7 +97,7 @@ def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
         "results": results,
         "currency": settings.CURRENCY,
         "timeZone": settings.TIME_ZONE,
-        "capturedUntil": times.iso(bulk.state().horizon or None),
+        "capturedUntil": times.iso(progress.captured_until()),
         "slurmReadUntil": times.iso(synced or Run.objects.aggregate(until=Max("seen_at"))["until"]),
     }
 

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from django.db import connections
 
 from gpustats.deadlines import within
-from gpustats.doctor import install, prometheus, series, slurm
+from gpustats.doctor import background, install, prometheus, series, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
 from gpustats.errors import UserError, first_line
 from gpustats.redaction import redact
@@ -36,6 +36,7 @@ def run() -> list[Check]:
         ("Settings", install.setting_names, []),
         ("Database", install.database, []),
         ("Migrations", install.migrations, ["Database"]),
+        ("Disk", install.disk_space, []),
         ("Prometheus", prometheus.answers, []),
         ("Clock", prometheus.clock, ["Prometheus"]),
         ("Exporters", prometheus.exporters, ["Prometheus"]),
@@ -48,6 +49,10 @@ def run() -> list[Check]:
         ("Unlabelled jobs", lambda: slurm.unlabelled_jobs(both()), ["Slurm", "Job labels"]),
         ("Stale labels", lambda: slurm.stale_labels(both()), ["Slurm", "Job labels"]),
         ("MIG labels", lambda: slurm.mig_labels(both()), ["Slurm", "Job labels"]),
+        ("Readable series", background.readable_series, ["Prometheus"]),
+        ("Tasks", background.tasks, ["Migrations"]),
+        ("Linking", background.linking, ["Migrations"]),
+        ("Set aside", background.set_aside_notes, ["Migrations"]),
         ("Capture", install.capture, ["Migrations", "Prometheus"]),
     ]
     broken = {} if settings.SLURM_SOURCE else {"Slurm": "Slurm"}  # by check, the first link that it waits for

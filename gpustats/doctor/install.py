@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 import gpustats.settings
-from gpustats import times
+from gpustats import disk, times
 from gpustats.accounting.words import in_words
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.ledger import bulk, reading
@@ -20,6 +20,7 @@ from gpustats.telemetry import probes
 
 READ_ELSEWHERE = {"GPUSTATS_TOKEN", "GPUSTATS_GPU_ORDER"}  # by the terminal tools, and by the hooks
 LATE, STOPPED = 600, 3600  # seconds past the time when a capture was due
+LOW_DISK_BYTES = 100_000_000
 
 
 def known_names() -> set[str]:
@@ -59,6 +60,17 @@ def migrations() -> Verdict:
     return Verdict("ok", "The database is up to date.")
 
 
+def disk_space() -> Verdict:
+    free = disk.free_bytes()
+    saw = f"The disk of {settings.DATA_DIR} has {free // 1_000_000:,} MB free."
+    fix = "Free some space, or move GPUSTATS_DATA_DIR."
+    if disk.holds_the_database() and disk.is_full():
+        return Verdict("fault", f"{saw} Nothing can be stored.", fix)
+    if free < LOW_DISK_BYTES:
+        return Verdict("warning", saw, fix)
+    return Verdict("ok", saw)
+
+
 def capture() -> Verdict:
     if not settings.HISTORY_ENABLED:
         return Verdict("note", "Stored history is off.", "To keep it, set NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN=true.")
@@ -74,7 +86,7 @@ def capture() -> Verdict:
     saw = f"Capture is {in_words(lag)} behind, and Prometheus {keeps}."
     if lag < -reading.LAG:
         saw = f"Capture has read to {times.iso(cursor)}, which is in the future."
-        return Verdict("fault", saw, "Set this machine's clock. Once that time has passed, backfill up to it.")
+        return Verdict("fault", saw, "Set this machine's clock; the next capture then recovers by itself.")
     if kept and lag > kept:
         return Verdict("fault", f"{saw} Up to {in_words(lag - kept)} has expired unread.{failed}", mend)
     overdue = lag - reading.LAG - settings.CAPTURE_INTERVAL

@@ -1,5 +1,6 @@
 """Backfill: settles past hours, in any order and as often as asked."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Iterator
@@ -7,9 +8,10 @@ from collections.abc import Iterator
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
 from gpustats.errors import UserError
-from gpustats.ledger import bulk, reading, storing
+from gpustats.ledger import bulk, reading, set_aside, storing
 from gpustats.ledger.book import Changes
-from gpustats.ledger.models import Hour
+from gpustats.ledger.clock import Clock
+from gpustats.ledger.models import Hour, SetAside
 from gpustats.telemetry.reader import Reader
 
 LONGEST_YEARS = 10
@@ -37,16 +39,24 @@ def unread(source: Reader, hours: list[int]) -> list[int]:
 
 def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: float = 0) -> Iterator[tuple[int, bool]]:
     """Yields each hour once it is stored, with whether Prometheus had samples for it."""
-    for reads in _together(_read(source, hours, pause)):
+    if not hours:
+        return
+    clock = Clock()
+    reached = clock.now() - reading.LAG
+    yield from ((hour, False) for hour in hours if hour >= reached)  # this host's clock is ahead
+    for reads in _together(_read(source, clock, [hour for hour in hours if hour < reached], pause)):
         done = [(window.hour, bool(window.nodes)) for window, _ in reads]
         with bulk.no_garbage_collection(), bulk.writing() as state:
             storing.replace_several(state, reads, Changes(), overwrite)
+            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
         yield from done
 
 
-def _read(source: Reader, hours: list[int], pause: float) -> Iterator[tuple[Window, str]]:
+def _read(source: Reader, clock: Clock, hours: list[int], pause: float) -> Iterator[tuple[Window, str]]:
     def request(hour: int) -> reading.Request:
-        return reading.request(source, hour, max(min(hour + HOUR, int(time.time()) - reading.LAG), hour + 1))
+        now = clock.now()
+        end = max(min(hour + HOUR, now - reading.LAG), hour + 1)
+        return dataclasses.replace(reading.request(source, hour, end), made_at=now)
 
     ahead = None
     for index, hour in enumerate(hours):

@@ -9,9 +9,10 @@ from django.conf import settings
 
 from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, reading, storing, tasks
+from gpustats.ledger import bulk, progress, reading, set_aside, storing, tasks
 from gpustats.ledger.book import Changes
-from gpustats.ledger.models import Hour, Job
+from gpustats.ledger.clock import Clock
+from gpustats.ledger.models import Hour, Job, SetAside
 from gpustats.ledger.summary import summarize
 from gpustats.telemetry.reader import Reader
 
@@ -28,13 +29,15 @@ class Outcome:
 def capture(budget: float = math.inf) -> Outcome:
     """Works in steps of an hour at most, each its own transaction, and starts none after `budget` seconds."""
     deadline, changes = time.monotonic() + budget, Changes()
-    with reading.reader() as source, tasks.recorded("capture"):
-        target = int(time.time()) - reading.LAG
+    with tasks.recorded("capture"), reading.reader() as source:
+        now = Clock().now()
+        progress.take_back_future(now, changes)
+        target = now - reading.LAG
         while (cursor := bulk.state().cursor or _first_start(target)) < target:
             _step(source, cursor, target, changes)
             if time.monotonic() > deadline:
                 break
-        due = Hour.objects.filter(is_settled=False, start__lte=time.time() - HOUR - reading.SETTLE_AFTER)
+        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - reading.SETTLE_AFTER)
         for count, hour in enumerate(due.order_by("start").values_list("start", flat=True)):
             if count and time.monotonic() > deadline:
                 break
@@ -55,7 +58,7 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
     end = min(hour + HOUR, target)
     record = Hour.objects.filter(start=hour).first() or Hour(hour, read_until=hour)
     window = None
-    if reading.is_closed(hour, time.time()):
+    if reading.is_closed(hour, target + reading.LAG):
         if source.fingerprint not in record.sources:
             _settle(source, hour, changes)
     elif record.read_until < end:
@@ -66,7 +69,9 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
     with bulk.no_garbage_collection(), bulk.writing() as state:
         if window:
             storing.append(state, window, changes)
-        state.cursor = max(state.cursor or 0, Hour.objects.get(start=hour).read_until)
+            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
+        if state.cursor in (None, cursor):  # else another process has moved it
+            state.cursor = max(min(Hour.objects.get(start=hour).read_until, target), cursor)
 
 
 def _settle(source: Reader, hour: int, changes: Changes) -> None:
@@ -76,14 +81,15 @@ def _settle(source: Reader, hour: int, changes: Changes) -> None:
     with bulk.no_garbage_collection(), bulk.writing() as state:
         if was_settled() == before:  # else a second scheduler got there first
             storing.replace(state, window, changes, source.fingerprint)
+            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
 
 
 def rehearse() -> list[tuple[Job, bool]]:
     """The jobs that a capture would find, each with whether it is new. Their figures are of the unread time alone."""
-    target = int(time.time()) - reading.LAG
-    start = min(max(bulk.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
     matches: dict[tuple[str, str], Match] = defaultdict(Match)
     with reading.reader() as source:
+        target = Clock().now() - reading.LAG
+        start = min(max(bulk.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
         for hour in range(start // HOUR * HOUR, target, HOUR):
             window = reading.receive(source, reading.request(source, max(hour, start), min(hour + HOUR, target)))
             for one in window.measurements:

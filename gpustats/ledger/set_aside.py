@@ -3,10 +3,14 @@
 import time
 from collections.abc import Iterable, Mapping
 
+from django.db.models import Count
+
+from gpustats import times
 from gpustats.ledger import bulk
 from gpustats.ledger.models import SetAside
 
 MAX_TEXT_CHARACTERS = 300
+KEPT_DAYS = 90  # after it was last met: long enough to explain a quarter's bills
 
 
 def add(kind: SetAside.Kind, reasons: Mapping[str, str]) -> None:
@@ -29,6 +33,25 @@ def remove(kind: SetAside.Kind, subjects: Iterable[str]) -> None:
         return
     for batch in bulk.batches(map(_storable, subjects)):
         notes.filter(subject__in=batch).delete()
+
+
+def counts(since: float = 0) -> dict[SetAside.Kind, int]:
+    """Counts the notes of each kind that were last met at or after a time."""
+    stored = dict(SetAside.objects.filter(last_seen__gte=since).values_list("kind").annotate(Count("id")))
+    return {kind: stored.get(kind, 0) for kind in SetAside.Kind}
+
+
+def latest(per_kind: int) -> list[SetAside]:
+    """Returns the notes of each kind that were met last."""
+    notes: list[SetAside] = []
+    for kind in SetAside.Kind:
+        notes += SetAside.objects.filter(kind=kind).order_by("-last_seen", "subject")[:per_kind]
+    return notes
+
+
+def prune() -> None:
+    """Drops the notes of subjects that have not been met for a long time."""
+    SetAside.objects.filter(last_seen__lt=time.time() - KEPT_DAYS * times.DAY).delete()
 
 
 def _storable(text: str) -> str:

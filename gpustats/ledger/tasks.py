@@ -4,26 +4,43 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db import connection
 from django.db.models import F
 
 from gpustats.ledger.models import Task
 from gpustats.redaction import redact
 
+MAX_ERROR_CHARACTERS = 1000
+
 
 @contextmanager
 def recorded(name: str) -> Iterator[None]:
+    """Records the outcome of the work inside. Enter it first, so that no step can fail unseen."""
     began = time.time()
-    Task.objects.get_or_create(name=name)
-    task = Task.objects.filter(name=name)
     try:
         yield
     except Exception as error:
         with suppress(DatabaseError):  # it may be the database that failed
-            task.update(started_at=began, error=redact(str(error)), runs=F("runs") + 1, failures=F("failures") + 1)
+            if not connection.in_atomic_block:
+                connection.close_if_unusable_or_obsolete()
+            _count_run(name, started_at=began, error=_describe(error), failures=F("failures") + 1)
         raise
     now = time.time()
-    task.update(started_at=began, succeeded_at=now, seconds=now - began, error="", runs=F("runs") + 1)
+    _count_run(name, started_at=began, succeeded_at=now, seconds=now - began, error="")
+
+
+def _count_run(name: str, **outcome: object) -> None:
+    if settings.HISTORY_ENABLED:
+        Task.objects.get_or_create(name=name)
+        Task.objects.filter(name=name).update(runs=F("runs") + 1, **outcome)
+
+
+def _describe(error: Exception) -> str:
+    """Never empty, which would read as success, and always text that the database takes."""
+    message = redact(str(error)).strip() or type(error).__name__
+    return "".join(letter if letter.isprintable() else " " for letter in message[:MAX_ERROR_CHARACTERS])
 
 
 def claim(name: str, every: float) -> float:

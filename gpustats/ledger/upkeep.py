@@ -1,21 +1,50 @@
 """Work that follows capture, and that no figure waits for."""
 
+import logging
 import math
+from collections.abc import Callable
+
+from django.db import Error as DatabaseError
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import days, joining, pruning, reviews, tasks
+from gpustats.errors import UserError, first_line
+from gpustats.ledger import days, joining, pruning, reviews, set_aside, tasks
 
+logger = logging.getLogger(__name__)
 BUDGET = 20  # seconds, for each part
 
 
 def catch_up(budget: float = math.inf) -> None:
+    """Runs every part, even if an earlier one fails, and then raises one error for all that failed."""
+    parts: dict[str, Callable[[], object]] = {
+        "linking": joining.catch_up,
+        "findings": lambda: reviews.catch_up(budget),
+        "rollups": lambda: days.catch_up(budget),
+        "pruning": _prune_hourly,
+    }
     with tasks.recorded("upkeep"):
-        joining.catch_up()
-        reviews.catch_up(budget)
-        days.catch_up(budget)
-        if not tasks.claim("prune", HOUR):
-            pruning.prune()
+        failures = []
+        for name, part in parts.items():
+            try:
+                part()
+            except Exception as error:
+                if not isinstance(error, UserError | DatabaseError):
+                    logger.exception("Upkeep failed at %s", name)
+                failures.append(f"{name} ({first_line(error) or type(error).__name__})")
+        if failures:
+            raise UserError(f"Upkeep failed at {' and '.join(failures)}; fix that, and its next run catches up.")
 
 
 def on_schedule() -> None:
     catch_up(BUDGET)
+
+
+def _prune_hourly() -> None:
+    if tasks.claim("prune", HOUR):
+        return
+    try:
+        set_aside.prune()
+        pruning.prune()
+    except Exception:
+        tasks.release("prune")  # or upkeep would look healthy for the rest of the hour
+        raise

@@ -8,6 +8,7 @@ from django.core.cache import cache
 
 from gpustats.deadlines import within
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, Unanswered, prometheus
+from gpustats.telemetry.screening import screen
 
 BUDGET = 2.0
 WATCH_FOR = 3600
@@ -27,7 +28,7 @@ class Asker:
         if left <= 0 or cache.get(key):
             raise Unanswered(f"Prometheus at {server.url} is not answering; check that it is healthy.")
         try:
-            return _query_within(min(timeout, left), server, expression)
+            return screen(_query_within(min(timeout, left), server, expression)).readable
         except Unanswered:
             if timeout >= left and cache.add(key, True, HUNG_FOR):
                 threading.Thread(target=_watch, args=(server, key), daemon=True).start()

@@ -71,7 +71,7 @@ class Prometheus:
 
     def decode(self, reply: bytes) -> list[Series]:
         try:
-            result: list[Series] = orjson.loads(reply)["data"]["result"]
+            result: list[Series] = orjson.loads(reply.decode(errors="replace"))["data"]["result"]
         except (ValueError, KeyError, TypeError) as error:
             raise self._failure(error) from None
         return result or []
@@ -117,7 +117,7 @@ class Prometheus:
 
 def _loads(body: bytes) -> dict[str, Any]:
     try:
-        reply = orjson.loads(body)
+        reply = orjson.loads(body.decode(errors="replace"))
     except ValueError:
         return {}
     return reply if isinstance(reply, dict) else {}

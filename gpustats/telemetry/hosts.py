@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import prometheus
 from gpustats.telemetry.dialects import HOST_LABELS
+from gpustats.telemetry.screening import screen
 from gpustats.telemetry.selectors import Matcher, literal
 
 POINTS = 240
@@ -57,7 +58,8 @@ def series(nodes: list[str], cluster: str, start: float, end: float) -> tuple[li
     found = {}
     for name, template in QUERIES.items():
         expression = template.format(on=_on("instance", nodes, cluster), over=max(step, 240))
-        for one in server.decode(server.fetch("query_range", form | {"query": expression}, TIMEOUT)):
+        result = server.decode(server.fetch("query_range", form | {"query": expression}, TIMEOUT))
+        for one in screen(result).readable:
             values = {
                 int(moment): round(float(text), 2) for moment, text in one["values"] if math.isfinite(float(text))
             }

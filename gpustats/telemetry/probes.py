@@ -11,6 +11,7 @@ from gpustats.accounting.devices import Device
 from gpustats.accounting.samples import CEILINGS, Metric
 from gpustats.telemetry import dialects, live
 from gpustats.telemetry.client import PrometheusError, Series, prometheus
+from gpustats.telemetry.screening import screen
 from gpustats.telemetry.selectors import Filter, Matcher
 
 TIMEOUT = 10
@@ -60,7 +61,7 @@ def clock_skew() -> float:
     """Seconds by which Prometheus's clock is ahead of ours, at the least."""
     before = time()
     result = _ask("vector(time())")
-    if not result:
+    if not result or "value" not in result[0]:
         raise PrometheusError(f"{prometheus().url} did not answer as Prometheus does; check PROMETHEUS_URL.")
     theirs = float(result[0]["value"][1])
     return theirs - min(max(theirs, before), time())
@@ -104,7 +105,13 @@ def recent(chosen: Filter) -> list[Sighting]:
     return _sightings(_ask(f"{chosen.select(USE)}[5m]"))
 
 
+def unreadable(chosen: Filter) -> dict[str, str]:
+    """The current series that `present` leaves out, each with the reason."""
+    return screen(_ask(chosen.select(list(dialects.METRICS)))).reasons
+
+
 def _sightings(result: list[Series]) -> list[Sighting]:
+    result = screen(result).readable
     found = []
     for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
         moment, text = samples[-1]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpustats.accounting.samples import Column, Metric, Samples
-from gpustats.telemetry import dialects
+from gpustats.telemetry import dialects, screening
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
 from gpustats.telemetry.selectors import Filter
 
@@ -38,6 +38,7 @@ class Reader:
         self.pool = ThreadPoolExecutor(connections)
         self.steps = dict.fromkeys(range(len(GROUPS)), FIRST_STEP)
         self.longest_step = 24 * 3600
+        self._unreadable: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -59,10 +60,17 @@ class Reader:
         try:
             while pending:
                 for reply in pending.pop(0).result():
-                    decoder.add(self.server.decode(reply.body), reply.after, reply.until)
-        except (KeyError, TypeError, ValueError):
+                    screened = screening.screen(self.server.decode(reply.body))
+                    self._unreadable |= screened.reasons
+                    decoder.add(screened.readable, reply.after, reply.until)
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise PrometheusError(f"{self.server.url} did not answer with raw samples; check PROMETHEUS_URL.") from None
         return decoder.samples()
+
+    def take_unreadable(self) -> dict[str, str]:
+        """Returns the series that were left out since the last call, each with the reason."""
+        reasons, self._unreadable = self._unreadable, {}
+        return reasons
 
     def _fetch(self, group: int, after: int, until: int) -> list[Reply]:
         replies = []

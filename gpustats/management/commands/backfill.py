@@ -11,7 +11,9 @@ from rich.progress import track
 from gpustats import command, times
 from gpustats.accounting.measurements import HOUR
 from gpustats.environment import number
-from gpustats.ledger import backfill, reading, slurm_sync, upkeep
+from gpustats.ledger import backfill, progress, reading, set_aside, slurm_sync, upkeep
+from gpustats.ledger.book import Changes
+from gpustats.ledger.models import SetAside
 from gpustats.redaction import redact
 from jobs.errors import SlurmError
 
@@ -36,8 +38,10 @@ class Command(command.Command):
     def handle(
         self, *, start: float, end: float | None, replace: bool, distributed: bool, pause: float, **_: Any
     ) -> None:
-        hours = backfill.whole_hours(start, time.time() if end is None else end)
+        began = time.time()
+        hours = backfill.whole_hours(start, began if end is None else end)
         with reading.reader(connections=1 if pause else 2) as source:
+            progress.take_back_future(int(began), Changes())
             wanted = hours if replace else backfill.unread(source, hours)
             if distributed:
                 from gpustats.distributed import spread  # Celery is slow to import
@@ -60,6 +64,8 @@ class Command(command.Command):
             self.stdout.write(
                 f"Raw samples start at {times.iso(first)}; anything earlier has expired or is downsampled."
             )
+        if unreadable := set_aside.counts(since=began)[SetAside.Kind.SERIES]:
+            self.stdout.write(f"Set aside {unreadable:,} series; `gpustats doctor` says why.")
         if settings.SLURM_SOURCE:
             self.fetch_owners(hours[0], hours[-1] + HOUR)
         upkeep.catch_up()

@@ -19,7 +19,7 @@ class Command(command.Command):
 
         connections.close_all()
         # This scheduler keeps no file, so any number of workers can share a data folder.
-        beat = ["--beat", "--scheduler=celery.beat:Scheduler"]
+        beat = ["--beat", "--scheduler=gpustats.celery:Scheduler"]
         name = f"--hostname=gpustats-{os.getpid()}@%h"
         app.start(
             ["--quiet", "worker", *beat, name, f"--concurrency={PROCESSES}", "--without-mingle", "--without-gossip"]

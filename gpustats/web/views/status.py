@@ -8,9 +8,11 @@ from django.shortcuts import render
 from gpustats.access.callers import Caller
 from gpustats.api.errors import Problem
 from gpustats.doctor import checks
-from gpustats.ledger import bulk, current
+from gpustats.ledger import bulk, current, set_aside
 from gpustats.ledger.models import Hour, Price, Task
 from gpustats.web.pages import page
+
+MAX_NOTES_PER_KIND = 10
 
 
 @page
@@ -23,6 +25,8 @@ def status(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "features": _features(),
         "tasks": Task.objects.filter(runs__gt=0).order_by("name"),
+        "set_aside": set_aside.latest(MAX_NOTES_PER_KIND),
+        "set_aside_count": sum(set_aside.counts().values()),
         "empty": _empty_ranges(),
         "cursor": state.cursor,
         "lag": state.cursor and time.time() - state.cursor,

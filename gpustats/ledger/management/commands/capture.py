@@ -1,10 +1,12 @@
+import time
 from typing import Any
 
 from django.core.management.base import CommandParser
 
 from gpustats import command
 from gpustats.accounting import figures
-from gpustats.ledger import capture, upkeep
+from gpustats.ledger import capture, set_aside, upkeep
+from gpustats.ledger.models import SetAside
 
 
 class Command(command.Command):
@@ -15,9 +17,12 @@ class Command(command.Command):
 
     def handle(self, *, dry_run: bool, **_: Any) -> None:
         if not dry_run:
+            began = time.time()
             done = capture.capture()
-            upkeep.catch_up()
             self.stdout.write(f"{done.captured} new jobs, {done.updated} updated, {done.marked_complete} complete.")
+            if unreadable := set_aside.counts(since=began)[SetAside.Kind.SERIES]:
+                self.stdout.write(f"Set aside {unreadable:,} series; `gpustats doctor` says why.")
+            upkeep.catch_up()
             return
         found = capture.rehearse()
         for job, is_new in found:
