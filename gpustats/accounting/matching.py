@@ -1,14 +1,16 @@
 """Decides which measurements, Slurm runs and snapshots of one raw id are the same job."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpustats.accounting.devices import is_address
 from gpustats.accounting.measurements import HOUR, Measurement
 
 ID_REUSED_AFTER = 14 * 24 * HOUR
 GRACE = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
+MAX_CLOCK_SKEW_SECONDS = 20 * 60  # between Slurm and Prometheus
 SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
 STALE_SILENCE = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
 MAYBE_REQUEUED = frozenset({"PREEMPTED", "NODE_FAIL"})  # also the likeliest ways to miss an epilog
@@ -38,6 +40,17 @@ class SlurmRun:
     suspended: float
     nodes: list[str]
     grants: list[Grant]  # asked for, if it has not started
+    clock_skew: float = 0  # seconds by which its samples come later than Slurm says
+
+    @property
+    def samples_from(self) -> float:
+        """The earliest that its samples can start."""
+        return (self.start or 0) + min(self.clock_skew, 0)
+
+    @property
+    def samples_until(self) -> float | None:
+        """The latest that its samples can end; None while it runs."""
+        return None if self.end is None else self.end + max(self.clock_skew, 0)
 
     @property
     def until(self) -> float:
@@ -108,8 +121,9 @@ def match(
         one.run_id, one.is_stale = None, False
     owned, ownerless = _slurm_jobs(runs), []
     for label, chain in _chains(measurements):
-        candidates = [job for job in owned if _is_same_job(job, label, chain, clusters)]
-        candidates = [job for job in candidates if job.runs[0].cluster == label] or candidates
+        candidates = _candidates(owned, label, chain, clusters)
+        if len(candidates) == 1 and (skew := _clock_skew(candidates[0], chain)):
+            candidates[0].runs = [replace(run, clock_skew=skew) for run in candidates[0].runs]
         left = _share_out(chain, candidates, label) if candidates else chain
         ownerless += [Match(label, measurements=left)] if left else []
     jobs = owned + ownerless
@@ -121,8 +135,8 @@ def match(
 def cuts(job: Match, jobs: list[Match]) -> list[tuple[Measurement, float]]:
     """A job's measurements that reach across the end or start of a run of its id, each with a moment to cut it at."""
     runs = [run for other in jobs for run in other.started if job.runs and run.cluster == job.runs[0].cluster]
-    edges = [(run.end, 0, GRACE) for run in runs if run.end is not None]
-    edges += [(run.start or 0, GRACE, 0) for run in runs[1:]]
+    edges = [(run.samples_until, 0, GRACE) for run in runs if run.samples_until is not None]
+    edges += [(run.samples_from, GRACE, 0) for run in runs[1:]]
     edges += [(job.snapshot.last_seen, 0, 0)] if job.snapshot else []
     found = []
     for one in job.measurements if edges else ():
@@ -175,11 +189,37 @@ def _chains(measurements: list[Measurement]) -> list[tuple[str, list[Measurement
     return chains
 
 
-def _is_same_job(job: Match, label: str, chain: list[Measurement], clusters: Clusters) -> bool:
+def _candidates(jobs: list[Match], label: str, chain: list[Measurement], clusters: Clusters) -> list[Match]:
+    """Returns the Slurm jobs that a chain overlaps, or else those that it misses by no more than clocks may differ."""
+    in_place = [job for job in jobs if _is_same_place(job, label, chain, clusters)]
+    for tolerance in (GRACE, MAX_CLOCK_SKEW_SECONDS):
+        if in_time := [job for job in in_place if _is_within(tolerance, job, chain)]:
+            return [job for job in in_time if job.runs[0].cluster == label] or in_time
+    return []
+
+
+def _is_within(seconds: float, job: Match, chain: list[Measurement]) -> bool:
+    return any(_distance(run, measurement) <= seconds for run in job.started for measurement in chain)
+
+
+def _clock_skew(job: Match, chain: list[Measurement]) -> float:
+    """Returns how much later a job's samples come than its runs, where a clock is the likely cause; else 0."""
+    first_run, last_run = job.started[0], job.started[-1]
+    skew = min(measurement.first for measurement in chain) - (first_run.start or 0)
+    if not GRACE < abs(skew) <= MAX_CLOCK_SKEW_SECONDS:
+        return 0
+    if skew < 0:
+        return skew
+    # A late start alone may be an exporter's outage, and a late end alone a stale mapping file.
+    if last_run.end is None:
+        return 0
+    skew_at_end = max(measurement.last for measurement in chain) - last_run.end
+    return skew if abs(skew_at_end - skew) <= GRACE else 0
+
+
+def _is_same_place(job: Match, label: str, chain: list[Measurement], clusters: Clusters) -> bool:
     name = job.runs[0].cluster
     if job.measurements and label and job.label not in ("", label):
-        return False
-    if not any(_distance(run, one) <= GRACE for run in job.started for one in chain):
         return False
     if label and label == name:
         return True
@@ -208,8 +248,8 @@ def _strangers(chain: list[Measurement], runs: list[SlurmRun], known_nodes: set[
 
 def _distance(run: SlurmRun, one: Measurement) -> float:
     """Seconds between the two; negative by as much as they overlap. A running job outlasts Slurm's last word."""
-    end = run.seen_at + ID_REUSED_AFTER if run.end is None else run.end
-    return max(run.start or 0, one.first) - min(end, one.last)
+    end = run.samples_until or run.seen_at + ID_REUSED_AFTER
+    return max(run.samples_from, one.first) - min(end, one.last)
 
 
 def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[Measurement]:
@@ -222,10 +262,10 @@ def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[
     for one in (one for one in chain if one.node not in strangers):
         node = one.node.lower()
         here = [(job, run) for job, run, nodes in runs if node in nodes or node not in known_nodes]
-        begun = [(job, run) for job, run in here if (run.start or 0) - GRACE <= one.last]
+        begun = [(job, run) for job, run in here if run.samples_from - GRACE <= one.last]
         # The newest run that it overlaps; failing that, one that it only just misses.
         near = [entry for entry in begun if _distance(entry[1], one) < 0]
-        near = near or [(job, run) for job, run in begun if run.end is None or one.last <= run.end + GRACE]
+        near = near or [(job, run) for job, run in begun if one.last <= (run.samples_until or math.inf) + GRACE]
         if near:
             job, one.run_id = near[0][0], near[0][1].id
         elif not begun:

@@ -70,8 +70,9 @@ def _add_slurm(job: Job, match: matching.Match, run: Run) -> None:
     job.name, job.user, job.account, job.partition = run.name, run.user, run.account, run.partition
     job.qos, job.state, job.run_count = run.qos, run.state, len(match.runs)
     job.is_suspended = any(one.suspended > 0 or one.state == "SUSPENDED" for one in match.runs)
-    job.is_active = run.end is None or (
-        run.state in matching.REQUEUED and (job.last_seen or 0) > run.end + matching.GRACE
+    samples_until = match.runs[-1].samples_until
+    job.is_active = samples_until is None or (
+        run.state in matching.REQUEUED and (job.last_seen or 0) > samples_until + matching.GRACE
     )
     if run.end is None:
         job.end = max(job.end, run.seen_at)  # it may be waiting for its next run
