@@ -1,11 +1,15 @@
 """The time that a job held GPUs, measured or not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from gpustats.accounting import model_choice
 from gpustats.accounting.matching import Grant, Match, SlurmRun
 from gpustats.accounting.measurements import Measurement, most_devices
+
+# Takes Slurm's name for a cluster, a node and a moment, and returns the GPU models that the node held then.
+NodeHistory = Callable[[str, str, float], list[str]]
 
 
 class Hold(NamedTuple):
@@ -14,12 +18,13 @@ class Hold(NamedTuple):
     start: float
     end: float
     nodes: str  # comma-separated
-    model: str  # "" unless measured
+    model: str  # "" if unknown
     devices: float
     run_id: int | None = None
     kind: str = ""  # the GRES type
     cards: float | None = None  # allocated, with any suspension spread evenly
     estimate: float | None = None  # a snapshot's mean utilization
+    is_inferred: bool = False  # nothing was measured, so the model comes from the GRES type or the nodes
 
 
 class Gap(NamedTuple):
@@ -31,7 +36,16 @@ class Gap(NamedTuple):
     end: float
 
 
-def of_runs(job: Match) -> Iterator[Hold]:
+class Part(NamedTuple):
+    """The part of a grant that is on one GPU model."""
+
+    model: str
+    nodes: list[str]
+    fraction: float
+    is_inferred: bool = False
+
+
+def of_runs(job: Match, node_history: NodeHistory) -> Iterator[Hold]:
     for run, following in zip(job.runs, [*job.runs[1:], None], strict=False):
         if run.start is None:
             continue
@@ -39,27 +53,57 @@ def of_runs(job: Match) -> Iterator[Hold]:
         if run.end is None and following:  # requeued, and the end of this run never reached us
             end = max(run.start, following.submit)
         measured = [one for one in job.measurements if one.run_id == run.id]
-        yield from _of_run(run, run.start, end, measured)
+        yield from _of_run(run, run.start, end, measured, node_history)
 
 
-def _of_run(run: SlurmRun, start: float, end: float, measured: list[Measurement]) -> Iterator[Hold]:
-    grants = run.grants or _seen(measured)
-    working = max(1 - run.suspended / (end - start), 0) if end > start else 1
-    devices: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    for one in measured:
-        devices[one.model].update((one.node, name) for _, _, names in one.spans for name in names)
-    for grant in grants:
-        # A type such as a100 picks its model out of several; without that, the devices seen divide the grant.
-        models = [model for model in devices if grant.kind and grant.kind.lower() in model.lower()]
-        models = models or sorted(devices) or [""]
-        for model in models:
-            part, nodes = 1.0, run.nodes
-            if len(devices) > 1:
-                part = len(devices[model]) / sum(len(devices[other]) for other in models)
-                nodes = sorted({node for node, _ in devices[model]})
-            cards = None if grant.cards is None else grant.cards * part * working
-            nodes = nodes or sorted({one.node for one in measured})
-            yield Hold(start, end, ",".join(nodes), model, grant.devices * part, run.id, grant.kind, cards)
+def _of_run(
+    run: SlurmRun, start: float, end: float, measured: list[Measurement], node_history: NodeHistory
+) -> Iterator[Hold]:
+    not_suspended = max(1 - run.suspended / (end - start), 0) if end > start else 1
+    for grant in run.grants or _seen(measured):
+        for part in _measured_parts(run, grant, measured) or _inferred_parts(run, grant, node_history):
+            yield Hold(
+                start=start,
+                end=end,
+                nodes=",".join(part.nodes),
+                model=part.model,
+                devices=grant.devices * part.fraction,
+                run_id=run.id,
+                kind=grant.kind,
+                cards=None if grant.cards is None else grant.cards * part.fraction * not_suspended,
+                is_inferred=part.is_inferred,
+            )
+
+
+def _measured_parts(run: SlurmRun, grant: Grant, measured: list[Measurement]) -> list[Part]:
+    """Divides a grant among the models that were measured of it, by their number of devices."""
+    devices: dict[str, set[tuple[str, str]]] = defaultdict(set)  # node and device name, by model
+    for measurement in measured:
+        devices[measurement.model].update((measurement.node, name) for name, _, _ in measurement.stretches())
+    models = [model for model in sorted(devices) if model_choice.type_fits(grant.kind, model)]
+    if not models:
+        other_types = [other.kind for other in run.grants if other is not grant]
+        claimed = {model for model in devices for other in other_types if model_choice.type_fits(other, model)}
+        models = sorted(devices.keys() - claimed)
+
+    parts = []
+    for model in models:
+        nodes = sorted({node for node, _ in devices[model]})
+        if len(devices) == 1:
+            nodes = run.nodes or nodes
+        fraction = len(devices[model]) / sum(len(devices[other]) for other in models)
+        parts.append(Part(model or grant.kind, nodes, fraction))  # an old exporter names no model
+    return parts
+
+
+def _inferred_parts(run: SlurmRun, grant: Grant, node_history: NodeHistory) -> list[Part]:
+    """Divides an unmeasured grant evenly among the run's nodes, each with its model at the time."""
+    nodes = run.nodes or [""]
+    nodes_by_model = defaultdict(list)
+    for node in nodes:
+        node_models = node_history(run.cluster, node, run.start or 0)
+        nodes_by_model[model_choice.for_unmeasured(grant.kind, node_models)].append(node)
+    return [Part(model, same, len(same) / len(nodes), is_inferred=True) for model, same in nodes_by_model.items()]
 
 
 def _seen(measured: list[Measurement]) -> list[Grant]:

@@ -16,6 +16,7 @@ from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
 from gpustats.ledger import bulk, queries, reviews, timelines
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
 
 MOST_POINTS = 1500
@@ -43,8 +44,9 @@ class JobListView(APIView):
         if asked.get("format") == "csv":
             return jobs_csv(queries.ordered(jobs, ordering))
         after = asked["cursor"][1:] if "cursor" in asked else None
-        found = list(queries.ordered(jobs, ordering, after)[: limit + 1])
-        page: Page = {"results": shapes.job_shapes(found[:limit]), "next": None}
+        with one_state():
+            found = list(queries.ordered(jobs, ordering, after)[: limit + 1])
+            page: Page = {"results": shapes.job_shapes(found[:limit]), "next": None}
         if len(found) > limit:
             cursor = params.to_cursor(ordering, vars(found[limit - 1])["rank"], found[limit - 1].id)
             page["next"] = replace_query_param(request.build_absolute_uri(), "cursor", cursor)

@@ -11,7 +11,7 @@ from gpustats.accounting.findings.kinds import TITLES, Finding
 from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import usage
+from gpustats.ledger import node_models, usage
 from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
@@ -26,7 +26,7 @@ class Costs(TypedDict):
 
 
 class Totals(figures.Totals, Costs):
-    pass
+    unpricedGpuHours: float | None
 
 
 class RunShape(TypedDict):
@@ -134,9 +134,19 @@ def costs(priced: Amounts | None, energy: float | None) -> Costs:
     }
 
 
+def unpriced_hours(sums: Amounts | None) -> float | None:
+    """Returns the billable time that a cost lacks; None where there are no prices, or nothing is known to bill."""
+    return figures.hours(sums.unpriced) if sums and (sums.priced or sums.unpriced) else None
+
+
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
     priced = usage.costs(jobs)
-    return [_job_shape(job, priced.get(job.id)) for job in jobs]
+    shapes = [_job_shape(job, priced.get(job.id)) for job in jobs]
+    if unmeasured := [shape for shape in shapes if shape["gpuModel"] and not shape["firstSeen"]]:
+        model_keys = node_models.model_keys()
+        for shape in unmeasured:
+            shape["gpuModel"] = model_keys.key(shape["gpuModel"])
+    return shapes
 
 
 def finding_shape(finding: Finding) -> FindingShape:
@@ -196,7 +206,7 @@ def _job_shape(job: Job, priced: Amounts | None) -> JobShape:
         "nodeNames": job.node_names,
         "gpuModel": job.model,
         "method": "snapshot" if job.is_snapshot else "samples",
-        "totals": {**totals, **costs(priced, totals["energyKwh"])},
+        "totals": {**totals, **costs(priced, totals["energyKwh"]), "unpricedGpuHours": unpriced_hours(priced)},
     }
 
 

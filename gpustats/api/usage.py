@@ -20,6 +20,7 @@ from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
 from gpustats.ledger import bulk, capacity, progress, usage
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import KEYS, Line
 from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
@@ -46,6 +47,7 @@ class Figures(TypedDict):
 
 class Row(Figures, shapes.Costs):
     unpricedGpuHours: float | None
+    unsizedDeviceHours: float
 
 
 class JobRow(Row):
@@ -75,9 +77,12 @@ class UsageView(APIView):
 
 
 def columns(by: str) -> list[str]:
-    return list((JobRow if by == "job" else Row).__annotations__)
+    names = list((JobRow if by == "job" else Row).__annotations__)
+    names.remove("unsizedDeviceHours")
+    return [*names, "unsizedDeviceHours"]  # after the job's names too, as columns are only ever added at the end
 
 
+@one_state()
 def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
     try:
         lines = usage.usage(visible_jobs(caller), chosen, by)
@@ -116,8 +121,12 @@ def row(key: str, line: Line) -> Row:
         "avgUtilization": figures.percent(sums.busy, sums.gpu),
         "coveragePct": figures.coverage(sums.measured, sums.held, bool(sums.allocations)),
     }
-    unpriced = figures.hours(sums.unpriced) if sums.priced else None
-    return {**figured, **shapes.costs(sums, energy), "unpricedGpuHours": unpriced}
+    return {
+        **figured,
+        **shapes.costs(sums, energy),
+        "unpricedGpuHours": shapes.unpriced_hours(sums),
+        "unsizedDeviceHours": figures.hours(sums.unsized),
+    }
 
 
 class CapacityParams(params.RangeParams):
@@ -153,6 +162,7 @@ class CapacityView(APIView):
         return Response(found)
 
 
+@one_state()
 def capacity_shape(start: float, end: float, cluster: str | None) -> Capacity:
     end = max(min(end, bulk.state().horizon // 60 * 60), start)
     edges = capacity.even_edges(start, end, MOST_BUCKETS)

@@ -9,14 +9,15 @@ class LedgerConfig(AppConfig):
     name = "gpustats.ledger"
 
     def ready(self) -> None:
-        post_migrate.connect(_take_over_legacy_table, sender=self)
+        post_migrate.connect(_after_migrating, sender=self)
 
 
-def _take_over_legacy_table(**_: Any) -> None:
+def _after_migrating(**_: Any) -> None:
     from django.db import connection
 
-    from gpustats.ledger import snapshots
+    from gpustats.ledger import joining, snapshots
 
     executor = MigrationExecutor(connection)
     if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
         snapshots.adopt()
+        joining.catch_up()  # an upgrade may have asked for runs to be linked again

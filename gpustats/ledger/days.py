@@ -1,14 +1,13 @@
 """Daily rollups: a cache of usage and overview sums that makes long ranges quick.
 
 Days are built oldest first, and a change to the ledger forgets every day from then on. So the days that exist are
-an unbroken run, and queries work out whatever lies before and after it.
+an unbroken run, and queries work out whatever lies before and after it. Read them within `one_state`.
 """
 
 import hashlib
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -16,9 +15,10 @@ from django.conf import settings
 from django.db.models import Max, Min, Q, Sum
 
 from gpustats import times
-from gpustats.ledger import bulk, queries
-from gpustats.ledger.lines import KEYS, Line
-from gpustats.ledger.models import Day, DayUsage, Job, Node, Price
+from gpustats.ledger import bulk, node_models, queries
+from gpustats.ledger.consistency import one_state
+from gpustats.ledger.lines import KEYS, KeyFunction, Line, key_function
+from gpustats.ledger.models import Day, DayUsage, Job, Price
 from gpustats.ledger.pieces import Amounts, Piece, pieces
 from gpustats.ledger.prices import PriceList
 
@@ -26,6 +26,7 @@ ROLLED_UP = [by for by in KEYS if by != "job"]
 CLOSED_AFTER = 3600  # by when a day's last hour has been settled
 SHORTEST_DAY = 23 * 3600  # when clocks go forward
 MOST_DAYS = 3700
+RULES_VERSION = 2  # raise it when the same facts come to give other sums
 
 Membership = tuple[str, Any, int]  # what it is grouped by, the key, and a job
 
@@ -33,8 +34,8 @@ Membership = tuple[str, Any, int]  # what it is grouped by, the key, and a job
 def _basis() -> str:
     """Stands for all else that the sums depend on."""
     prices = list(Price.objects.order_by("id").values_list())
-    models = list(Node.objects.order_by("id").values_list("name", "model"))
-    return hashlib.sha256(repr((settings.TIME_ZONE, prices, models)).encode()).hexdigest()[:16]
+    models = node_models.model_keys().exporter_keys
+    return hashlib.sha256(repr((RULES_VERSION, settings.TIME_ZONE, prices, models)).encode()).hexdigest()[:16]
 
 
 def within(start: float, end: float) -> tuple[float, float] | None:
@@ -63,8 +64,6 @@ def overview(start: float | None, end: float | None) -> dict[str, float]:
         return queries.overview(jobs)
     first, last = covered
     built = dict(Day.objects.filter(start__gte=first, end__lte=last).exclude(basis="").values_list("end", "ended_jobs"))
-    if last not in built:  # a writer has just forgotten some
-        return queries.overview(jobs)
     total = Counter(queries.overview(jobs.filter(Q(closed_at=None) | Q(closed_at__lte=first) | Q(closed_at__gt=last))))
     for sums in built.values():
         total.update(sums)
@@ -78,7 +77,7 @@ def last_active(members: set[Membership], start: float, end: float, prices: Pric
     last_day = max(times.midnight(times.day_of(end - 1)), start)
     for since, until in ((last_day, end), (start, last_day)):
         missing = members - found.keys()
-        groupings = {by for by, _, _ in missing}
+        groupings = {by: key_function(by) for by in {by for by, _, _ in missing}}
         for batch in bulk.batches({job_id for _, _, job_id in missing}):
             jobs = Job.objects.filter(queries.overlapping(since, until), id__in=batch)
             first = jobs.aggregate(first=Min("start"))["first"]
@@ -91,8 +90,8 @@ def last_active(members: set[Membership], start: float, end: float, prices: Pric
     return found
 
 
-def _memberships(piece: Piece, groupings: Iterable[str]) -> list[Membership]:
-    return [(by, KEYS[by](piece), piece.job_id) for by in groupings]
+def _memberships(piece: Piece, groupings: dict[str, KeyFunction]) -> list[Membership]:
+    return [(by, key_of(piece), piece.job_id) for by, key_of in groupings.items()]
 
 
 def catch_up(budget: float = math.inf) -> None:
@@ -105,16 +104,16 @@ def catch_up(budget: float = math.inf) -> None:
         return
     built = Day.objects.filter(basis=basis).aggregate(until=Max("end"))["until"]
     start = built or times.midnight(times.day_of(max(first, now - MOST_DAYS * times.DAY)))
-    end, prices = times.midnight(times.day_of(now - CLOSED_AFTER)), PriceList()
+    end = times.midnight(times.day_of(now - CLOSED_AFTER))
     if start >= end:
         return
     for since, until in pairwise(times.day_edges(start, end)):
-        is_built = _build(since, until, basis, prices, is_first=built is None and since == start)
+        is_built = _build(since, until, basis, is_first=built is None and since == start)
         if not is_built or time.monotonic() > deadline:
             return
 
 
-def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bool) -> bool:
+def _build(start: float, end: float, basis: str, is_first: bool) -> bool:
     """Reads without the lock. A write meanwhile deletes the claim, and the work is thrown away."""
     with bulk.writing():
         if Day.objects.filter(basis=basis, end=start).exists():
@@ -124,9 +123,11 @@ def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bo
         else:
             return False
         claim = Day.objects.create(start=start, end=end)
-    with bulk.no_garbage_collection():
-        rows = _usage_rows(start, end, prices)
-    ended = queries.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
+    with bulk.no_garbage_collection(), one_state():
+        if _basis() != basis:
+            return False
+        rows = _usage_rows(start, end, PriceList())
+        ended = queries.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
     with bulk.writing():
         if not Day.objects.filter(id=claim.id).update(basis=basis, ended_jobs=ended):
             return False
@@ -139,7 +140,8 @@ def _build(start: float, end: float, basis: str, prices: PriceList, is_first: bo
 
 
 def _usage_rows(start: float, end: float, prices: PriceList) -> list[tuple[Any, ...]]:
-    found = [(piece, _memberships(piece, ROLLED_UP)) for piece in pieces(Job.objects.all(), [start, end], prices, True)]
+    groupings = {by: key_function(by) for by in ROLLED_UP}
+    found = [(piece, _memberships(piece, groupings)) for piece in pieces(Job.objects.all(), [start, end], prices, True)]
     older = set(Job.objects.filter(queries.overlapping(start, end), start__lt=start).values_list("id", flat=True))
     members = {member for piece, own in found if piece.job_id in older for member in own if member[0] != "day"}
     previous = last_active(members, 0, start, prices)

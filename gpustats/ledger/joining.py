@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from gpustats.ledger import bulk, linking
+from gpustats.ledger import bulk, linking, node_models
 from gpustats.ledger.book import Book, Changes
 from gpustats.ledger.models import Day, Hold
 from jobs.models import Run
@@ -13,6 +13,12 @@ RUNS_AT_ONCE = 2000
 def catch_up() -> None:
     """In batches, each its own transaction, so that a large import does not hold capture up."""
     _notice_new_fractions()
+    _link_changed_runs()
+    node_models.mark_outdated_runs()  # after linking, which may show what cluster a node is in
+    _link_changed_runs()
+
+
+def _link_changed_runs() -> None:
     changed = Run.objects.filter(change__gt=0).order_by("id")
     while changed.exists():
         with bulk.no_garbage_collection(), bulk.writing() as state:

@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from operator import add
 from typing import Any
 
 from gpustats import times
+from gpustats.ledger import node_models
 from gpustats.ledger.pieces import Amounts, Piece
 
-KEYS: dict[str, Callable[[Piece], Hashable]] = {
+KeyFunction = Callable[[Piece], Hashable]
+
+KEYS: dict[str, KeyFunction] = {
     "user": lambda piece: piece.owner.user,
     "account": lambda piece: piece.owner.account,
     "partition": lambda piece: piece.owner.partition,
@@ -20,6 +24,14 @@ KEYS: dict[str, Callable[[Piece], Hashable]] = {
     "day": lambda piece: times.day_of(piece.since).isoformat(),
     "job": lambda piece: piece.job_id,
 }
+
+
+def key_function(by: str) -> KeyFunction:
+    """Returns what gives a piece's key. All spellings of a model share one."""
+    if by != "model":
+        return KEYS[by]
+    key_of_model = cache(node_models.model_keys().key)
+    return lambda piece: key_of_model(piece.model)
 
 
 @dataclass
@@ -43,6 +55,7 @@ class Line:
 
 def add_up(found: Iterable[Piece], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
     lines: dict[Any, Line] = defaultdict(Line, onto or {})
+    key_of = key_function(by)
     for piece in found:
-        lines[KEYS[by](piece)].add(piece)
+        lines[key_of(piece)].add(piece)
     return lines

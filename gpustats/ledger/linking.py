@@ -11,7 +11,7 @@ from functools import cached_property
 from gpustats.accounting import cutting, holds, matching
 from gpustats.accounting.matching import Match
 from gpustats.accounting.measurements import HOUR, Measurement
-from gpustats.ledger import bulk, models, rows
+from gpustats.ledger import bulk, models, node_models, rows
 from gpustats.ledger.book import Book, Changes
 from gpustats.ledger.identity import keep_ids
 from gpustats.ledger.runs import to_slurm_run
@@ -33,6 +33,7 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
     facts.divide_shared()
 
     every_match = [match for own in matches.values() for match in own]
+    node_models.note_slurm_clusters(state, _slurm_clusters(every_match))
     held = _holds(every_match, facts)
     book = Book(matches)
     hold_rows = []
@@ -55,6 +56,16 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
     earlier_runs = [run for match in every_match for run in match.runs[:-1]]
     models.Day.forget(run.start for run in earlier_runs if run.start and facts.records[run.id].change)
     book.save(changes)
+
+
+def _slurm_clusters(matches: list[Match]) -> dict[tuple[str, str], str]:
+    """Returns the Slurm cluster that ran a job on each label and node, where the label does not say so itself."""
+    clusters = {}
+    for match in matches:
+        for measurement in match.measurements:
+            if measurement.run_id and measurement.cluster != match.runs[0].cluster:
+                clusters[measurement.cluster, measurement.node] = match.runs[0].cluster
+    return clusters
 
 
 def _save_holds(job_ids: Iterable[int], wanted: list[tuple[int, holds.Hold]]) -> None:
@@ -173,7 +184,12 @@ def _holds(matches: list[Match], facts: Facts) -> dict[int, list[holds.Hold]]:
     stored = [one for batch in bulk.batches(hours) for one in rows.load(hour__in=batch, node__in=nodes)]
     for one in facts.fresh + stored:
         neighbours[one.cluster, one.node].append(one)
+    history = node_models.History()
     return {
-        id(match): [*holds.of_runs(match), *holds.of_gaps(gaps[id(match)], neighbours), *holds.of_snapshot(match)]
+        id(match): [
+            *holds.of_runs(match, history.held),
+            *holds.of_gaps(gaps[id(match)], neighbours),
+            *holds.of_snapshot(match),
+        ]
         for match in matches
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
 from django.db import models
 
@@ -45,7 +46,8 @@ class Job(Sums):
     qos = models.TextField(default="")
     state = models.TextField(default="")
     nodes = models.TextField(default="")  # ",a,b,", so that a substring finds a whole name
-    model = models.TextField(default="")
+    model = models.TextField(default="")  # the one with the most time
+    other_models = models.TextField(default="", db_default="")  # "\na\nb\n", for the same reason as `nodes`
     start = models.FloatField(default=0)
     end = models.FloatField(default=0)
     # `end` once the job is complete. This is the one that is indexed, as `end` changes every minute.
@@ -171,9 +173,11 @@ class Hold(models.Model):
     nodes = models.TextField()
     model = models.TextField()
     kind = models.TextField()
+    is_inferred = models.BooleanField(db_default=False)
 
     class Meta:
         db_table = "gpustats_hold"
+        indexes = [models.Index(fields=["start"], name="hold_inferred", condition=models.Q(is_inferred=True))]
 
 
 class Snapshot(models.Model):
@@ -239,6 +243,21 @@ class Node(models.Model):
     class Meta:
         db_table = "gpustats_node"
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="node_identity")]
+
+
+class NodeModel(models.Model):
+    """A GPU model that a node has shown, and when."""
+
+    cluster = models.TextField()  # the label
+    node = models.TextField()
+    model = models.TextField()
+    first_seen = models.FloatField()
+    last_seen = models.FloatField()
+    slurm_cluster = models.TextField(db_default="")  # the first whose job was measured there
+
+    class Meta:
+        db_table = "gpustats_node_model"
+        constraints = [models.UniqueConstraint(fields=["cluster", "node", "model"], name="node_model_identity")]
 
 
 class Capacity(models.Model):
@@ -338,6 +357,16 @@ class Price(models.Model):
         where = f" in {self.partition}" if self.partition else ""
         return f"{self.model or 'any model'}{where} from {self.since}: {self.per_gpu_hour.normalize():f}"
 
+    def clean(self) -> None:
+        if same := self.same_prices():
+            raise ValidationError(f"The price “{same[0]}” differs only in letter case; change that one.")
+
+    def same_prices(self) -> list["Price"]:
+        """Returns the other prices for the same model, partition and day, in any letter case."""
+        identity = self.model.casefold(), self.partition.casefold()
+        same_day = Price.objects.filter(since=self.since).exclude(pk=self.pk).order_by("id") if self.since else ()
+        return [price for price in same_day if (price.model.casefold(), price.partition.casefold()) == identity]
+
 
 class Day(models.Model):
     """A day of the site's calendar that has been rolled up; see `days`."""
@@ -376,6 +405,7 @@ class DayUsage(models.Model):
     unpriced = models.FloatField()
     cost = models.FloatField()
     wasted_cost = models.FloatField()
+    unsized = models.FloatField(db_default=0)
     by = models.TextField()
     key = models.TextField()
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from django.db.models.functions import Greatest, Least
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, queries
-from gpustats.ledger.models import Hold, Job, Measurement, Node
+from gpustats.ledger.models import Hold, Job, Measurement
 from gpustats.ledger.prices import PriceList
 from jobs.models import Run
 
@@ -27,10 +28,11 @@ class Amounts(NamedTuple):
     held: float = 0
     allocated: float = 0
     allocations: float = 0  # a count; none means that `allocated` is unknown
-    priced: float = 0  # a count too
-    unpriced: float = 0
+    priced: float = 0  # a count too; none means that `cost` is unknown
+    unpriced: float = 0  # billable, with no price although there are prices
     cost: float = 0
     wasted_cost: float = 0
+    unsized: float = 0  # device time that is neither measured nor of a known fraction of a card
 
 
 class Owner(NamedTuple):
@@ -44,39 +46,41 @@ class Owner(NamedTuple):
 class Piece(NamedTuple):
     job_id: int
     owner: Owner
-    model: str
+    model: str  # as it was measured or settled, which is what prices go by
     node: str  # "" unless asked for
     since: float  # the edge that it follows
     amounts: Amounts
 
 
 def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_node: bool = False) -> Iterator[Piece]:
-    """The pieces between the first and last edge, cut at each edge and wherever a price changes."""
+    """The pieces between the first and last edge, cut at each edge and wherever a price changes.
+
+    Call it within `one_state`.
+    """
     edges = sorted({*edges, *(moment for moment in prices.changes if edges[0] < moment < edges[-1])})
     jobs = jobs.filter(queries.overlapping(edges[0], edges[-1]))
     owners, run_owners, allocated, reached = _owners(jobs, edges)
+    job_models = cache(lambda: dict(jobs.values_list("id", "model")))
     for index, (start, end) in enumerate(pairwise(edges)):
         if index in reached:
             for job_id, run_id, model, node, billed, amounts in _measured(jobs, start, end, by_node):
-                if job_id in owners:  # else it is newer than this reading of the jobs
-                    owner = run_owners.get(run_id) or owners[job_id]
-                    amounts = _priced(amounts, billed, prices.per_hour(model, owner.partition, start))
-                    yield Piece(job_id, owner, model, node, start, amounts)
+                owner = run_owners.get(run_id) or owners[job_id]
+                if run_id and not model:  # an old exporter names none, but the GRES type may
+                    model = job_models()[job_id]
+                amounts = _priced(amounts, billed, prices, prices.per_hour(model, owner.partition, start))
+                yield Piece(job_id, owner, model, node, start, amounts)
 
-    models = dict(Node.objects.order_by("last_seen").values_list("name", "model"))
     for hold in Hold.objects.filter(job__in=jobs, start__lt=edges[-1], end__gte=edges[0]).iterator(bulk.ROWS_AT_ONCE):
-        if hold.job_id not in owners:
-            continue
         owner = run_owners.get(hold.run_id) or owners[hold.job_id]
-        places = _places(hold, models, by_node)
+        nodes = hold.nodes.split(",") if by_node else [""]
         for index in range(max(bisect_right(edges, hold.start) - 1, 0), len(edges) - 1):
             seconds = min(hold.end, edges[index + 1]) - max(hold.start, edges[index])
             if seconds < 0 or (seconds == 0 and hold.end > hold.start):
                 break
-            for (model, node), part in places.items():
-                billed, amounts = _held(hold, seconds * part, hold.job_id in allocated)
-                amounts = _priced(amounts, billed, prices.per_hour(model, owner.partition, edges[index]))
-                yield Piece(hold.job_id, owner, model, node, edges[index], amounts)
+            billed, amounts = _held(hold, seconds / len(nodes), hold.job_id in allocated)
+            amounts = _priced(amounts, billed, prices, prices.per_hour(hold.model, owner.partition, edges[index]))
+            for node in nodes:
+                yield Piece(hold.job_id, owner, hold.model, node, edges[index], amounts)
 
 
 def _owners(
@@ -105,7 +109,7 @@ def _owners(
 
 def _measured(
     jobs: QuerySet[Job], start: float, end: float, by_node: bool
-) -> Iterator[tuple[int, int | None, str, str, float, Amounts]]:
+) -> Iterator[tuple[int, int | None, str, str, float | None, Amounts]]:
     # 1 for all but the hours that an edge falls in, whose sums are taken to lie evenly.
     inside = (Least("last", Value(float(end))) - Greatest("first", Value(float(start)))) / (F("last") - F("first"))
     shared = ("gpu_seconds", "busy_seconds", "idle_seconds", "joules", "power_seconds")
@@ -124,31 +128,23 @@ def _measured(
         job_id, run_id, model, is_allocated, *node = row[: -len(sums)]
         *measured, seen = row[-len(sums) :]
         amounts = Amounts(*[*measured, 0 if run_id else seen])  # a run's held time comes from Slurm
-        yield job_id, run_id, model, "".join(node), 0 if is_allocated else amounts.gpu, amounts
+        billed = 0 if is_allocated else amounts.gpu or None
+        yield job_id, run_id, model, "".join(node), billed, amounts
 
 
-def _places(hold: Hold, models: dict[str, str], by_node: bool) -> dict[tuple[str, str], float]:
-    """The part of a hold on each model and node. Where nothing was measured, other jobs show what a node has."""
-    if hold.model and not by_node:
-        return {(hold.model, ""): 1}
-    places: dict[tuple[str, str], float] = {}
-    nodes = hold.nodes.split(",")
-    for node in nodes:
-        place = hold.model or models.get(node) or hold.kind, node if by_node else ""
-        places[place] = places.get(place, 0) + 1 / len(nodes)
-    return places
-
-
-def _held(hold: Hold, seconds: float, slurm_bills: bool) -> tuple[float, Amounts]:
+def _held(hold: Hold, seconds: float, slurm_bills: bool) -> tuple[float | None, Amounts]:
+    """Returns the billed seconds, or None if the hold does not say what to bill, and the amounts."""
     time = seconds * hold.devices
     if hold.estimate is not None:
         return 0 if slurm_bills else time, Amounts(gpu=time, busy=time * hold.estimate / 100)
     if hold.cards is None:
-        return 0, Amounts(held=time)
+        return None, Amounts(held=time, unsized=time if hold.is_inferred else 0)
     return seconds * hold.cards, Amounts(held=time, allocated=seconds * hold.cards, allocations=1)
 
 
-def _priced(amounts: Amounts, billed: float, price: float | None) -> Amounts:
+def _priced(amounts: Amounts, billed: float | None, prices: PriceList, price: float | None) -> Amounts:
+    if billed is None or not prices:
+        return amounts
     if price is None:
         return amounts._replace(unpriced=billed)
     wasted = (amounts.gpu - amounts.busy) * price / HOUR

@@ -1,16 +1,16 @@
 """What a GPU-hour costs."""
 
-import re
 from functools import cache
 
 from gpustats import quick, times
+from gpustats.accounting.gpu_models import names_model
 from gpustats.ledger.models import Price
 
 
 class PriceList:
     def __init__(self) -> None:
-        # The first that applies wins: a partition's own, then the closest model, then the latest.
-        prices = sorted(quick.rows(Price), key=lambda p: (bool(p.partition), len(p.model), p.since), reverse=True)
+        # The first that applies wins: a partition's own, then the closest model, then the latest, then the last set.
+        prices = sorted(quick.rows(Price), key=lambda p: (bool(p.partition), len(p.model), p.since, p.id), reverse=True)
         self.prices = [(times.midnight(price.since), price) for price in prices]
         self.per_hour = cache(self._per_hour)
 
@@ -23,11 +23,7 @@ class PriceList:
 
     def _per_hour(self, model: str, partition: str, moment: float) -> float | None:
         for since, price in self.prices:
-            if since <= moment and price.partition in ("", partition) and names_model(price.model, model):
+            is_for_partition = price.partition.casefold() in ("", partition.casefold())
+            if since <= moment and is_for_partition and names_model(price.model, model):
                 return float(price.per_gpu_hour)
         return None
-
-
-def names_model(words: str, model: str) -> bool:
-    """By whole words, so that A10 is not taken for the A100."""
-    return not words or bool(re.search(rf"(?<![a-z0-9]){re.escape(words.lower())}(?![a-z0-9])", model.lower()))

@@ -11,6 +11,7 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.figures import UNDERUTILIZED_BELOW
+from gpustats.ledger import node_models
 from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node
 from jobs.models import Cluster, Run
 
@@ -68,8 +69,10 @@ class JobFilter:
     finding: str | None = None
 
     def apply(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
-        equal = {name: getattr(self, name) for name in ("cluster", "user", "account", "partition", "qos", "model")}
+        equal = {name: getattr(self, name) for name in ("cluster", "user", "account", "partition", "qos")}
         jobs = jobs.filter(overlapping(self.start, self.end), **{k: v for k, v in equal.items() if v is not None})
+        if self.model is not None:
+            jobs = jobs.filter(_has_model(self.model))
         if self.job_id:
             jobs = jobs.filter(has_id(self.job_id))
         if self.state:
@@ -89,6 +92,22 @@ class JobFilter:
 
 
 RUNNING = Q(closed_at=None) & ~Q(state="PENDING")
+
+
+def model_names(wanted: str) -> set[str]:
+    """Returns the stored names of a model that is given by its key in usage, or by words such as H100."""
+    names = set()
+    for model, others in Job.objects.values_list("model", "other_models").distinct():
+        names.update([model, *others.split("\n")[1:-1]])
+    return node_models.model_keys().matching(wanted, names)
+
+
+def _has_model(wanted: str) -> Q:
+    names = model_names(wanted)
+    has_model = Q(model__in=names)
+    for name in names:
+        has_model |= Q(other_models__contains=f"\n{name}\n")
+    return has_model
 
 
 def _has_finding(code: str) -> Q:

@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from gpustats.accounting.measurements import HOUR, Measurement, continues, extend
 from gpustats.accounting.window import NodeKey, Window
-from gpustats.ledger import bulk, capacity, linking, models, rows
+from gpustats.ledger import bulk, capacity, linking, models, node_models, rows
 from gpustats.ledger.book import Book, Changes
 from gpustats.ledger.summary import QUIET, add_measurement
 
@@ -69,7 +69,9 @@ def replace_several(state: models.State, reads: list[tuple[Window, str]], change
         spanning = Q(closed_at__gt=window.start) | Q(closed_at=None)
         unsure = models.Job.objects.filter(spanning, Q(has_gaps=True) | Q(is_snapshot=True), start__lt=window.end)
         raw_ids.update(unsure.values_list("raw_id", flat=True))
-    linking.relink(state, raw_ids, changes, [one for window, _ in reads for one in window.measurements])
+    fresh = [one for window, _ in reads for one in window.measurements]
+    linking.relink(state, raw_ids, changes, fresh)
+    node_models.forget_unseen(state, outdated, fresh)
     _forget_nodes({(one.cluster, one.node) for one in outdated}.difference(*(window.nodes for window, _ in reads)))
     close_quiet_jobs(state, changes)
 
@@ -143,6 +145,7 @@ def _store_by_node(state: models.State, window: Window, record: models.Hour, kep
     bulk.write(models.XidEvent._meta.db_table, [*key, "code"], [(*at, code) for at, code in events.items()], key)
     capacity.add(window, kept)
     _update_nodes(window)
+    node_models.note(state, window.measurements)
 
 
 def _update_nodes(window: Window) -> None:

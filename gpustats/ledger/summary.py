@@ -22,10 +22,7 @@ def summarize(raw_id: str, match: matching.Match, holds: list[Hold], last_run: R
         add_measurement(job, one)
     job.gpu_count = max(job.gpu_count, most_devices(counted))
     nodes = {one.node for one in counted}
-    models: Counter[str] = Counter()
-    for one in counted:
-        models[one.model] += round(one.seen_seconds)
-    job.model = min(models, key=lambda model: (-models[model], model), default="")
+    _add_models(job, match, holds)
 
     if last_run:
         _add_slurm(job, match, last_run)
@@ -53,6 +50,21 @@ def add_measurement(job: Job, one: Measurement) -> None:
         job.held_seconds += one.seen_seconds
 
 
+def _add_models(job: Job, match: matching.Match, holds: list[Hold]) -> None:
+    """Sets the job's main model, by what was measured where anything was, and its others."""
+    measured: Counter[str] = Counter()
+    for measurement in match.counted:
+        measured[measurement.model] += round(measurement.seen_seconds)
+    held: Counter[str] = Counter()
+    for hold in holds:
+        held[hold.model] += round(hold.devices)
+    asked_for = [grant.kind for run in reversed(match.runs) for grant in run.grants]
+    names = [*sorted(measured.keys() | held.keys(), key=lambda name: (-measured[name], -held[name], name))]
+    job.model = next(filter(None, names or asked_for), "")
+    if others := sorted(name for name in names if name != job.model and (name or held[name])):
+        job.other_models = "\n".join(["", *others, ""])
+
+
 def _add_snapshot(job: Job, snapshot: matching.Snapshot) -> None:
     # A job seen once has no duration, and would lose its means without some weight.
     seconds = max(snapshot.gpu_count * (snapshot.last_seen - snapshot.first_seen), 1e-3)
@@ -78,4 +90,3 @@ def _add_slurm(job: Job, match: matching.Match, run: Run) -> None:
         job.end = max(job.end, run.seen_at)  # it may be waiting for its next run
     granted = (sum(grant.devices for grant in one.grants) for one in match.started or match.runs)
     job.gpu_count = job.gpu_count or round(max(granted))
-    job.model = job.model or next((grant.kind for one in reversed(match.runs) for grant in one.grants), "")

@@ -10,6 +10,7 @@ from django.db.models import Max, Min, Q, QuerySet
 from gpustats import times
 from gpustats.errors import UserError
 from gpustats.ledger import days, queries
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import Line, add_up
 from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts, Piece, pieces
@@ -23,6 +24,7 @@ class RangeTooLong(UserError):
     pass
 
 
+@one_state()
 def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]:
     start, end, prices = chosen.start or 0, times.LATEST if chosen.end is None else chosen.end, PriceList()
     covered = days.within(start, end) if by in days.ROLLED_UP and _is_everything(visible, chosen) else None
@@ -40,9 +42,13 @@ def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]
     if per_run:
         jobs = jobs.filter(Q(**per_run) | Q(run_count__gt=1))
     found = _pieces(jobs, start, end, by, prices)
+    if chosen.model is not None:  # a job may have had other models too
+        names = queries.model_names(chosen.model)
+        found = (piece for piece in found if piece.model in names)
     return add_up((piece for piece in found if all(getattr(piece.owner, k) == v for k, v in per_run.items())), by)
 
 
+@one_state()
 def overview(visible: QuerySet[Job], chosen: JobFilter) -> dict[str, float]:
     if _is_everything(visible, chosen):
         return days.overview(chosen.start, chosen.end)
@@ -70,5 +76,6 @@ def costs(jobs: list[Job]) -> dict[int, Amounts]:
     if not prices or not jobs:
         return {}
     edges = [min(job.start for job in jobs), max(job.end for job in jobs) + 1]
-    found = pieces(Job.objects.filter(id__in=[job.id for job in jobs]), edges, prices)
-    return {job_id: line.amounts for job_id, line in add_up(found, "job").items()}
+    with one_state():
+        found = pieces(Job.objects.filter(id__in=[job.id for job in jobs]), edges, prices)
+        return {job_id: line.amounts for job_id, line in add_up(found, "job").items()}

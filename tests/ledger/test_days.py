@@ -91,28 +91,17 @@ def test_late_change_shows_at_once_and_after_rebuilding(change):
     assert_same_with_and_without()
 
 
-def test_overview_is_whole_when_a_writer_forgets_days_in_the_middle_of_it(monkeypatch):
-    days.catch_up()
-    within = days.within
-
-    def then_forget(start, end):
-        covered = within(start, end)
-        Day.forget([START])
-        return covered
-
-    monkeypatch.setattr(days, "within", then_forget)
-    assert days.overview(None, None) == pytest.approx(queries.overview(Job.objects.all()))
-
-
 def test_two_builders_that_start_from_different_days_leave_no_gap(monkeypatch):
-    def let_another_in():
+    build = days._build
+
+    def let_another_in(*arguments, **options):
         monkeypatch.undo()
         measure("5", "g", START - 3 * DAY, HOUR)
         measure("6", "g", START - 2 * DAY, HOUR)
         days.catch_up(budget=0)
-        return days.PriceList()
+        return build(*arguments, **options)
 
-    monkeypatch.setattr(days, "PriceList", let_another_in)  # just after the first day has been chosen
+    monkeypatch.setattr(days, "_build", let_another_in)  # just after the first day has been chosen
     days.catch_up()
     assert_same_with_and_without()
 

@@ -100,12 +100,12 @@ def test_cost_follows_allocation_dates_models_and_partitions(usage, settings):
     expect(job("1"), cost=14, wastedCost=(2.8, 0.01), energyCost=(1.2, 0.01), co2Kg=(0.6, 0.01))
     expect(job("2"), cost=1)
     expect(job("3"), cost=(4, 0.02))  # no Slurm record, so by measured hours
-    expect(job("4"), cost=4 * 5 + 4 * 2, wastedCost=None)  # by its nodes' model, else by its GRES type
+    expect(job("4"), cost=8 * 2, wastedCost=None)  # by its GRES type, whatever its nodes hold
 
 
 def test_time_that_no_price_covers_is_named(usage):
     price(2, "2026-03-01", "A100")
-    expect(usage("by=user")["ana"], cost=20, unpricedGpuHours=6)
+    expect(usage("by=user")["ana"], cost=28, unpricedGpuHours=2)
     expect(usage("by=user")["ben"], cost=None)
 
 

@@ -13,6 +13,7 @@ from gpustats.api import params, usage
 from gpustats.api.errors import Problem
 from gpustats.ledger import queries
 from gpustats.ledger import usage as ledger_usage
+from gpustats.ledger.consistency import one_state
 from gpustats.web import charts, ranges
 from gpustats.web.pages import history_page
 
@@ -22,6 +23,7 @@ MOST_ROWS = 200
 
 
 @history_page
+@one_state()
 def usage_page(request: HttpRequest, caller: Caller) -> HttpResponse:
     asked = usage.UsageParams.read(request.GET)
     by, period = asked["by"], ranges.chosen(request, asked, "30d", "1d", "7d", "30d", "365d")
@@ -39,7 +41,7 @@ def usage_page(request: HttpRequest, caller: Caller) -> HttpResponse:
         "usage": days,
         "rows": rows,
         "left_out": count - len(rows),
-        "has_cost": any(row["cost"] is not None for row in rows),
+        "has_cost": any(row["cost"] is not None or row["unpricedGpuHours"] for row in rows),
         "narrowed": narrowed,
         "scope": period.query | narrowed,
         "clusters": queries.cluster_names() if caller.sees_everything else [],

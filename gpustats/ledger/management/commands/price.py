@@ -5,6 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
+from django.db import transaction
 
 from gpustats import command
 from gpustats.ledger.models import Price
@@ -17,6 +18,20 @@ def day(text: str) -> date:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-01.")
+
+
+@transaction.atomic
+def _set(amount: str, model: str, partition: str, since: date) -> None:
+    """Stores a price, in place of any for the same model, partition and day."""
+    price = Price(model=model, partition=partition, since=since, per_gpu_hour=amount)
+    replaced = price.same_prices()
+    Price.objects.filter(id__in=[old.id for old in replaced]).delete()
+    try:
+        price.full_clean()
+    except ValidationError as error:
+        raise CommandError(f"The price is not valid: {error.messages[0]}") from None
+    price.pk = replaced[0].pk if replaced else None
+    price.save()
 
 
 class Command(command.Command):
@@ -34,18 +49,7 @@ class Command(command.Command):
 
     def handle(self, *, action: str, **options: Any) -> None:
         if action == "set":
-            key = {
-                "model": options["model"].strip(),
-                "partition": options["partition"].strip(),
-                "since": options["since"],
-            }
-            price = Price.objects.filter(**key).first() or Price(**key)
-            price.per_gpu_hour = options["amount"]
-            try:
-                price.full_clean()
-            except ValidationError as error:
-                raise CommandError(f"The price is not valid: {error.messages[0]}") from None
-            price.save()
+            _set(options["amount"], options["model"].strip(), options["partition"].strip(), options["since"])
         elif action == "delete" and not Price.objects.filter(id=options["id"]).delete()[0]:
             raise CommandError(f"No price has the id {options['id']}; `gpustats price list` shows them.")
         for price in Price.objects.order_by("model", "partition", "since"):
