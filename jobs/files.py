@@ -4,78 +4,135 @@ import codecs
 import gzip
 import io
 import json
-import pickle
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from datetime import tzinfo
-from itertools import chain, islice
+from itertools import chain
 from typing import IO, Any
 
-from jobs import sacct_text, slurm_json, table
+import charset_normalizer
+
+from jobs import dates, runaways, sacct_text, slurm_json, table
 from jobs.errors import SlurmError
-from jobs.record import Record, Report
+from jobs.record import SHOWN, Record, Report
+from jobs.spool import Spool
 
 JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
+MAX_JSON_CHARACTERS = 250_000_000
+MAX_GZIP_LAYERS = 3
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODING_SAMPLE_BYTES = 256
 
 
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 most often come from a spreadsheet on Windows."""
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
 
-codecs.register_error("jobs.windows", _as_windows)
+codecs.register_error("jobs.cp1252", _as_cp1252)
 
 
 def decode(raw: bytes) -> str:
-    return raw.decode("utf-8-sig", "jobs.windows")
+    """Text from Slurm itself, which passes on whatever bytes a user put in a name."""
+    return raw.decode("utf-8-sig", errors="replace")
 
 
-def read(file: IO[bytes], zone: tzinfo, report: Report) -> Iterator[Record]:
+def read(file: IO[bytes], zone: tzinfo, report: Report, order: dates.Order | None = None) -> Iterator[Record]:
+    """Yields the file's records, with runaway jobs marked. Raises SlurmError if it cannot be read to its end."""
     try:
-        lines = _lines(file)
-        head = list(islice(lines, table.LONGEST_TITLE))
-        first = next((at for at, line in enumerate(head) if JSON_START.match(line) or table.Header.of(line)), 0)
-        if head and JSON_START.match(head[first]):
-            yield from dated(_from_json("".join(chain("\n" * first, head[first:], lines)), report))
-        else:
-            yield from dated(sacct_text.records(chain(head, lines), zone, report))
+        for record in _dated(_records(_as_text(_unpacked(file)), zone, report, order)):
+            runaways.mark(record)
+            if record.is_runaway:
+                report.runaways += 1
+                if report.runaways < SHOWN:
+                    report.note(runaways.explain(record))
+            yield record
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise SlurmError(f"The compressed file is damaged ({error}); copy it again.") from None
+    except MemoryError:
+        raise SlurmError(f"The input does not fit in memory; split it, or make it with {table.COMMAND}.") from None
 
 
-def dated(records: Iterable[Record]) -> Iterator[Record]:
+def _unpacked(file: Any) -> Any:
+    layers = 0
+    while file.peek(2).startswith(b"\x1f\x8b"):
+        layers += 1
+        if layers > MAX_GZIP_LAYERS:
+            raise SlurmError(f"The input is compressed more than {MAX_GZIP_LAYERS} times over; unpack it first.")
+        file = gzip.GzipFile(fileobj=file, mode="rb")
+    if file.peek(4)[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise SlurmError("The input is a workbook or a zip archive; save it as CSV, or unpack it.")
+    return file
+
+
+def _as_text(file: Any) -> IO[str]:
+    sample = file.peek(ENCODING_SAMPLE_BYTES)[:ENCODING_SAMPLE_BYTES]
+    guess = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS).best()
+    if guess and guess.encoding.startswith("utf_16"):
+        return io.TextIOWrapper(file, guess.encoding, errors="replace")
+    # No sample can tell these two apart: the first letter beyond ASCII may come last, and one file may mix both.
+    return io.TextIOWrapper(file, "utf-8", errors="jobs.cp1252")
+
+
+def _records(text: IO[str], zone: tzinfo, report: Report, order: dates.Order | None) -> Iterator[Record]:
+    head: list[str] = []
+    while len(head) < table.LONGEST_TITLE and (line := _next_line(text)):
+        if JSON_START.match(line):
+            # The blank lines keep the line numbers in the decoder's errors true.
+            return _from_json(_whole_json("\n" * len(head) + line, text), report)
+        head.append(line)
+        if _is_too_long(line) or table.Header.of(line):
+            break
+    lines = chain(head, iter(lambda: _next_line(text), ""))
+    return sacct_text.records(_within_limit(lines), zone, report, order)
+
+
+def _next_line(text: IO[str]) -> str:
+    """The next line, or only the start of one that is too long."""
+    return text.readline(table.MAX_LINE_CHARACTERS + 2).lstrip("\ufeff")
+
+
+def _is_too_long(line: str) -> bool:
+    return len(line) > table.MAX_LINE_CHARACTERS
+
+
+def _within_limit(lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if _is_too_long(line):
+            raise SlurmError(
+                f"Line {number} is longer than the limit of {table.MAX_LINE_CHARACTERS:,} characters; "
+                f"remove it, or make the file with {table.COMMAND}."
+            )
+        yield line
+
+
+def _whole_json(start: str, text: IO[str]) -> str:
+    chunks, length = [start], len(start)
+    while chunk := text.read(1 << 20):
+        length += len(chunk)
+        if length > MAX_JSON_CHARACTERS:
+            raise SlurmError(
+                f"The JSON is longer than the limit of {MAX_JSON_CHARACTERS:,} characters; "
+                f"ask Slurm for shorter ranges of time, or use {table.COMMAND}."
+            )
+        chunks.append(chunk)
+    return "".join(chunks)
+
+
+def _dated(records: Iterable[Record]) -> Iterator[Record]:
     """An unfinished run that does not show when it was seen gets the latest time in the file."""
-    latest = undated = 0
-    with tempfile.SpooledTemporaryFile(10_000_000) as spool:
+    latest = 0
+    with Spool[Record]() as undated:
         for record in records:
             latest = max(latest, record.latest)
             if record.seen_at:
                 yield record
             else:
-                pickle.dump(record, spool)
-                undated += 1
-        spool.seek(0)
-        for _ in range(undated):
-            record = pickle.load(spool)
+                undated.add(record)
+        for record in undated:
             record.seen_at = latest
             yield record
-
-
-def _lines(file: Any) -> Iterator[str]:
-    start = file.peek(4)[:4]
-    if start.startswith(b"\x1f\x8b"):
-        return _lines(gzip.GzipFile(fileobj=file))
-    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise SlurmError("The input is a workbook or a zip archive; save it as CSV, or unpack it.")
-    encoding, errors = "utf-8", "jobs.windows"
-    if start.startswith(codecs.BOM_UTF16_LE) or start[1::2] == b"\0\0":
-        encoding, errors = "utf-16-le", "replace"
-    elif start.startswith(codecs.BOM_UTF16_BE) or start[::2] == b"\0\0":
-        encoding, errors = "utf-16-be", "replace"
-    return (line.lstrip("\ufeff") for line in io.TextIOWrapper(file, encoding, errors))
 
 
 def _from_json(text: str, report: Report) -> Iterator[Record]:
@@ -84,7 +141,7 @@ def _from_json(text: str, report: Report) -> Iterator[Record]:
             reply = {"jobs": reply if isinstance(reply, list) else [reply]}
         faults = "; ".join(words for _, words in slurm_json.errors(reply))
         if faults and not reply.get("jobs"):
-            raise SlurmError(f"This reply holds no jobs, only Slurm's error ({faults}); mend that and ask again.")
+            raise SlurmError(f"This reply holds no jobs, only Slurm's error ({faults}); fix that and ask again.")
         if not isinstance(reply.get("jobs"), list):
             raise SlurmError("This JSON has no list of jobs; use `sacct --json`, `squeue --json` or a /jobs reply.")
         if faults:

@@ -36,6 +36,10 @@ class Run(models.Model):
     peak_memory = models.BigIntegerField(null=True)
     is_accounted = models.BooleanField(default=True)  # from accounting, whose word outranks the controller's
     utc_offset = models.IntegerField(null=True)  # assumed for `submit`, if it came as a local time
+    # Those of "submit,start,end" that fell in the hour when clocks go back, and may be an hour early.
+    guessed_times = models.TextField(default="", db_default="")
+    time_limit = models.BigIntegerField(null=True)  # seconds
+    is_runaway = models.BooleanField(default=False, db_default=False)  # it lasted far too long to be believed
     has_gpus = models.BooleanField(default=False)  # allocated or, while it waits, asked for
     change = models.SmallIntegerField(choices=Change, default=Change.CHANGED)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from jobs import hostlist, values
+from jobs import hostlist, plausible, values
 
 LOST = "UNKNOWN"  # Slurm stopped speaking of it; its end is the last word that it was there
 WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
@@ -10,6 +10,7 @@ ACTIVE = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING
 ENDING = frozenset({"COMPLETING", "STAGE_OUT"})
 SHOWN = 20
 MAX_REJECTIONS = 1000
+MAX_JOB_NAME_CHARACTERS = 1024
 
 
 @dataclass(slots=True)
@@ -41,9 +42,16 @@ class Record:
     peak_memory: int | None = None
     is_accounted: bool = True
     utc_offset: int | None = None
+    guessed_times: str = ""
+    time_limit: int | None = None
+    is_runaway: bool = False
 
     def settle(self, elapsed: int | None) -> "Record":
         """Evens out the sources' habits, or raises ValueError. `seen_at` stays 0 if the record does not show it."""
+        plausible.check_duration("elapsed", elapsed)
+        plausible.check_duration("suspended", self.suspended_seconds)
+        # Any user can choose a long name, so it must not keep a job out of the bill.
+        self.name = self.name[:MAX_JOB_NAME_CHARACTERS]
         unplaced = self.nodes.lower() in ("none assigned", "none", "(null)")
         self.nodes = "" if unplaced else self.nodes
         hostlist.expand(self.nodes)
@@ -61,6 +69,7 @@ class Record:
             self.seen_at = self.seen_at or (until if self.start and elapsed is not None else 0)
         else:
             self._finish(until if elapsed is not None else None)
+        plausible.check(self)
         self.display_id = self.display_id or self.job_id
         counts = values.tres(self.alloc_tres or self.req_tres)
         self.cpus = min(counts.get("cpu") or self.cpus or 0, 2**31 - 1) or None
@@ -98,6 +107,7 @@ class Report:
 
     bad: int = 0
     steps: int = 0
+    runaways: int = 0
     faults: list[str] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)  # the first MAX_REJECTIONS
     notes: list[str] = field(default_factory=list)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import product
 
-from jobs import arrays, table, values
+from jobs import date_order, dates, fragments, job_ids, table, values
 from jobs.errors import SlurmError
 from jobs.record import Record, Report
 
@@ -14,35 +15,64 @@ NEEDED = {
     "JobIDRaw": ("jobid",), "User": (), "Start": (), "End": ("elapsed", "elapsedraw"), "AllocTRES": ("allocgres",),
 }  # fmt: skip
 WANTED = ("Account", "Partition", "State", "Submit", "NodeList")
-JOB_ID = re.compile(r"([0-9]{1,10})(_[0-9]+|_\[[^\]]*\]?|\+[0-9]+)?(\.\S+)?")
+TRES_LIST = re.compile(r"([^=,]+=[\w.-]+(,|$))+")
+# A spreadsheet may drop the seconds, so lengths of time that differ by less than this agree.
+ROUNDING_SECONDS = 60
 Row = dict[str, str]
 
 
-def records(lines: Iterable[str], zone: tzinfo, report: Report) -> Iterator[Record]:
-    """A job is held back until its steps, which follow it, have been read."""
+@dataclass(slots=True)
+class Times:
+    submit: int | None
+    start: int | None
+    end: int | None
+    utc_offset: int | None
+    guessed: str = ""
+
+
+def records(lines: Iterable[str], zone: tzinfo, report: Report, order: dates.Order | None = None) -> Iterator[Record]:
+    """Yields a record for each job's row. A job is held back until its steps, which follow it, have been read."""
+    calendar = dates.Calendar(zone, order)
     job: Record | None = None
-    checked, columns = None, []
-    for number, header, cells in table.rows(lines, report, _check):
-        if header is not checked:
-            checked, columns = header, [(name, at) for at, name in enumerate(header.names) if name in table.KNOWN]
-        row = {name: cells[at].strip() for name, at in columns}
-        job_id = ""
+    is_job_decimal = False
+    for number, row in date_order.decided(_rows(lines, report), calendar):
+        ids = None
         try:
-            job_id, display_id, is_step = _ids(row, report)
-            if is_step:
-                report.steps += 1
-                if job and job.job_id == job_id:
-                    job.peak_memory = max(job.peak_memory or 0, _peak_memory(row) or 0) or None
-                continue
-            found = _record(row, job_id, display_id, zone)
+            ids = job_ids.read(row.get("jobid", ""), row.get("jobidraw", ""), has_user=bool(row.get("user")))
+            parent = job if job and job.job_id == ids.raw else None
+            is_step = ids.is_step or _is_step_without_suffix(row, ids, parent, is_job_decimal)
+            record = None if is_step else _record(row, ids, calendar)
         except ValueError as error:
-            report.reject(f"line {number}", error, job_id, values.text(row.get("cluster", "")))
+            _reject(report, number, row, ids, error)
+            continue
+
+        if record is None or (parent and _is_filled_in_step(record, parent)):
+            report.steps += 1
+            if parent:
+                parent.peak_memory = max(parent.peak_memory or 0, _peak_memory(row) or 0) or None
             continue
         if job:
             yield job
-        job = found
+        job, is_job_decimal = record, ids.has_zero_fraction
     if job:
         yield job
+
+
+def _rows(lines: Iterable[str], report: Report) -> Iterator[tuple[int, Row]]:
+    current_header, columns = None, []
+    for number, header, cells in table.rows(lines, report, _check):
+        if header is not current_header:
+            current_header = header
+            columns = [(name, at) for at, name in enumerate(header.names) if name in table.KNOWN]
+        yield number, {name: cells[at].strip() for name, at in columns}
+
+
+def _reject(report: Report, number: int, row: Row, ids: job_ids.Ids | None, error: ValueError) -> None:
+    if isinstance(error, job_ids.NeedsRawId):
+        report.failure = f"Array tasks and heterogeneous jobs need the JobIDRaw column; use {table.COMMAND}."
+    if isinstance(error, dates.AmbiguousDate) and not report.failure:
+        report.failure = f"Line {number}: {error}."
+    report.reject(f"line {number}", error, ids.raw if ids else "", values.text(row.get("cluster", "")))
 
 
 def _check(header: table.Header, report: Report) -> None:
@@ -53,39 +83,43 @@ def _check(header: table.Header, report: Report) -> None:
         report.note(f"The input has no {' or '.join(missing)} column; {table.COMMAND} gives them all.")
 
 
-def _ids(row: Row, report: Report) -> tuple[str, str, bool]:
-    shown = row.get("jobid") or row.get("jobidraw", "")
-    raw, display = JOB_ID.fullmatch(row.get("jobidraw") or shown), JOB_ID.fullmatch(shown)
-    if not raw or not display:
-        raise ValueError(f"{(shown if raw else row.get('jobidraw') or shown)[:40]!r} is not a job id")
-    is_step = bool(display[3])  # a spreadsheet may write the raw id 7 as 7.0
-    # The tasks of an array that still wait go by the array's own id, and so does a heterogeneous job's first part.
-    if raw[2] and not raw[2].startswith("_[") and raw[2] != "+0" and not is_step:
-        report.failure = f"Array tasks and heterogeneous jobs need the JobIDRaw column; use {table.COMMAND}."
-        raise ValueError(f"{shown} has no JobIDRaw")
-    if display[2] and display[2].startswith("_["):
-        shown = arrays.waiting_id(display[1], display[2].strip("_[]"))
-    return str(int(raw[1])), values.text(shown), is_step
+def _is_step_without_suffix(row: Row, ids: job_ids.Ids, parent: Record | None, is_parent_decimal: bool) -> bool:
+    """Tells step 123.0, which a spreadsheet may save as 123, from job 123, which it may save as 123.0."""
+    if ids.has_zero_fraction and parent and not is_parent_decimal:
+        return True
+    if row.get("user"):
+        return False
+    if ids.has_zero_fraction or (parent and parent.user):
+        return True
+    # sacct gives a step no user and no partition, and its start as its submit time.
+    return row.get("partition") == "" and row.get("submit", row["start"]) == row["start"]
 
 
-def _record(row: Row, job_id: str, display_id: str, zone: tzinfo) -> Record:
+def _is_filled_in_step(record: Record, job: Record) -> bool:
+    """Whether a row that has its job's id and a user is a step all the same."""
+    is_like_job = (record.submit, record.start, record.partition) == (job.submit, job.start, job.partition)
+    return not is_like_job and record.cluster == job.cluster and fragments.lies_within(record, job)
+
+
+def _record(row: Row, ids: job_ids.Ids, calendar: dates.Calendar) -> Record:
     def text(name: str) -> str:
         return values.text(row.get(name, ""))
 
-    if text("alloctres").lower() not in values.NOTHING and not re.fullmatch(
-        r"([^=,]+=[\w.-]+(,|$))+", text("alloctres")
-    ):
+    if text("alloctres").lower() not in values.NOTHING and not TRES_LIST.fullmatch(text("alloctres")):
         raise ValueError(f"{text('alloctres')[:40]!r} is not an AllocTRES such as cpu=8,gres/gpu=2")
-    elapsed = values.duration(row.get("elapsedraw") or row.get("elapsed", ""))
+    written_elapsed = row.get("elapsedraw") or row.get("elapsed", "")
+    elapsed = values.duration(written_elapsed)
     suspended = values.duration(row.get("suspended", ""))
-    submit, start, end, offset = _times(row, zone, None if elapsed is None else elapsed + (suspended or 0))
-    if suspended is None and elapsed and start and end and end - start - elapsed > 60:
-        suspended = end - start - elapsed  # Elapsed leaves suspension out; a spreadsheet may drop the seconds
+    times = _times(row, calendar, None if elapsed is None else elapsed + (suspended or 0))
+    # Elapsed leaves suspension out. A spreadsheet's 2:00 may be hours, so that form shows none.
+    if suspended is None and elapsed and times.start and times.end and written_elapsed.count(":") != 1:
+        unexplained = times.end - times.start - elapsed
+        suspended = unexplained if unexplained > ROUNDING_SECONDS else 0
     return Record(
         cluster=text("cluster"),
-        job_id=job_id,
-        submit=submit or 0,
-        display_id=display_id,
+        job_id=ids.raw,
+        submit=times.submit or 0,
+        display_id=ids.display,
         name=text("jobname"),
         user=text("user"),
         account=text("account"),
@@ -97,30 +131,62 @@ def _record(row: Row, job_id: str, display_id: str, zone: tzinfo) -> Record:
         alloc_tres=text("alloctres") if "=" in text("alloctres") else "",
         req_tres=text("reqtres"),
         gres_detail=text("allocgres"),
-        start=start,
-        end=end,
+        start=times.start,
+        end=times.end,
         suspended_seconds=int(suspended or 0),
         cpus=values.size(row.get("alloccpus") or row.get("ncpus", "")),
         cpu_seconds=values.duration(row.get("totalcpu", "")) or None,  # without steps, sacct gives zero
         requested_memory=values.size(row.get("reqmem", ""), "M") or None,
         peak_memory=_peak_memory(row),
-        utc_offset=offset,
+        utc_offset=times.utc_offset,
+        guessed_times=times.guessed,
+        time_limit=_time_limit(row),
     ).settle(None if elapsed is None else int(elapsed))
 
 
-def _times(row: Row, zone: tzinfo, lasted: float | None) -> tuple[int | None, int | None, int | None, int | None]:
-    """Submit, start, end and the offset assumed. When clocks go back, order and length say which hour is meant."""
+def _times(row: Row, calendar: dates.Calendar, lasted: float | None) -> Times:
+    """Reads the row's times. When clocks go back, their order and the elapsed time say which hour is meant."""
+    meanings = [calendar.moments(row.get(column, "")) or [None] for column in date_order.TIME_COLUMNS]
+    choices = [_choice(*moments) for moments in product(*meanings)]
+    if len(choices) == 1:
+        return choices[0]
 
-    def misfit(choice: tuple[tuple[int | None, int | None], ...]) -> tuple[bool, float]:
-        known, start, end = [at for at, _ in choice if at], choice[1][0], choice[2][0]
-        return known != sorted(known), abs(end - start - lasted) if start and end and lasted is not None else 0
+    least_misfit = min(_misfit(choice, lasted) for choice in choices)
+    fitting = [choice for choice in choices if _misfit(choice, lasted) == least_misfit]
+    open_columns = [name for name in date_order.TIME_COLUMNS if len({getattr(times, name) for times in fitting}) > 1]
+    earliest = fitting[0]
+    if earliest.submit is None and "start" in open_columns:  # the start will stand in for it
+        open_columns.insert(0, "submit")
+    earliest.guessed = ",".join(open_columns)
+    return earliest
 
-    unknown: list[tuple[int | None, int | None]] = [(None, None)]
-    choices = list(
-        product(*(values.moments(row.get(name, ""), zone) or unknown for name in ("submit", "start", "end")))
+
+def _choice(submit: dates.Moment | None, start: dates.Moment | None, end: dates.Moment | None) -> Times:
+    first = submit or start
+    return Times(
+        submit=submit.seconds if submit else None,
+        start=start.seconds if start else None,
+        end=end.seconds if end else None,
+        utc_offset=first.utc_offset if first else None,
     )
-    submit, start, end = choices[0] if len(choices) == 1 else min(choices, key=misfit)
-    return submit[0], start[0], end[0], (submit if submit[0] else start)[1]
+
+
+def _misfit(times: Times, lasted: float | None) -> tuple[bool, float]:
+    known = [seconds for seconds in (times.submit, times.start, times.end) if seconds]
+    is_out_of_order = known != sorted(known)
+    if times.start and times.end and lasted is not None:
+        return is_out_of_order, abs(times.end - times.start - lasted)
+    return is_out_of_order, 0
+
+
+def _time_limit(row: Row) -> int | None:
+    """Seconds. None for UNLIMITED, Partition_Limit and any form that sacct does not write."""
+    written = row.get("timelimit", "")
+    if written.count(":") == 2 and values.DURATION.fullmatch(written):
+        return int(values.duration(written) or 0) or None
+    if minutes := re.fullmatch(r"([0-9]{1,9})(\.0)?", row.get("timelimitraw", "")):
+        return int(minutes[1]) * 60 or None
+    return None
 
 
 def _peak_memory(row: Row) -> int | None:

@@ -7,7 +7,6 @@ from typing import Any
 from jobs import arrays, gres, values
 from jobs.record import ENDING, WAITING, Record, Report
 
-NO_VAL = 0xFFFFFFFE
 # Accounting stores these flags alone, as a run's last state. The empty state beneath them reads as PENDING.
 FINAL_FLAGS = ("REQUEUED", "RESIZING", "REVOKED")
 NOTHING_FOUND = {2017, 9003}  # an unknown job id, and an empty result
@@ -60,6 +59,7 @@ def _accounted(job: dict[str, Any], record: Record) -> Record:
     record.state = _accounted_state(_at(job, "state", "current"), has_ended=record.end is not None)
     record.suspended_seconds = _number(job, "time", "suspended") or 0
     record.alloc_tres, record.req_tres = _tres(_list(job, "tres", "allocated")), _tres(_list(job, "tres", "requested"))
+    record.time_limit = _time_limit(_number(job, "time", "limit"))
     steps = _list(job, "steps")
     record.cpu_seconds = _cpu_seconds(job) or sum(map(_cpu_seconds, steps)) or None
     record.peak_memory = max(map(_peak_memory, steps), default=0) or None
@@ -83,6 +83,7 @@ def _queued(job: dict[str, Any], record: Record) -> Record:
     record.alloc_tres, record.req_tres = _text(job, "tres_alloc_str"), _requested(job)
     record.gres_detail = ",".join(filter(None, map(_text, _list(job, "gres_detail"))))
     record.cpus = _number(job, "cpus")
+    record.time_limit = _time_limit(_number(job, "time_limit"))
     if record.start and (changed := _moment(job, "suspend_time")):  # the last suspension or resumption
         until = max(record.seen_at, changed) if state == "SUSPENDED" else changed
         record.suspended_seconds = max(until - record.start - (_number(job, "pre_sus_time") or 0), 0)
@@ -90,6 +91,10 @@ def _queued(job: dict[str, Any], record: Record) -> Record:
         record.submit = record.start = resized  # accounting starts another record there
         record.suspended_seconds = 0
     return record.settle(None)
+
+
+def _time_limit(minutes: int | None) -> int | None:
+    return minutes * 60 if minutes and minutes < 2**31 else None
 
 
 def _requested(job: dict[str, Any]) -> str:
@@ -175,7 +180,7 @@ def _number(value: Any, *path: str) -> int | None:
         found = found.get("number") if found.get("set", True) and not found.get("infinite") else None
     if isinstance(found, str) and re.fullmatch(r"[0-9]{1,18}", found):
         found = int(found)
-    is_number = isinstance(found, int | float) and 0 <= found < 2**62 and found not in (NO_VAL, NO_VAL + 1)
+    is_number = isinstance(found, int | float) and 0 <= found < 2**62 and found not in values.UNSET_NUMBERS
     return int(found) if is_number else None
 
 
@@ -183,4 +188,4 @@ def _moment(value: Any, *path: str) -> int | None:
     found, written = _number(value, *path), _at(value, *path)
     if found is None and isinstance(written, str) and written.lower() not in values.NOTHING:
         raise ValueError(f"its {'.'.join(path)}, {written[:40]!r}, is not in epoch seconds")
-    return found if found and found < values.LATEST else None
+    return found or None

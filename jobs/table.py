@@ -11,10 +11,11 @@ from jobs.record import Report
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,JobName,State,ExitCode,Submit,Start,End,ElapsedRaw,Suspended,"
-    "NodeList,AllocTRES,ReqTRES,TotalCPU,MaxRSS,TRESUsageInTot"
+    "NodeList,AllocTRES,ReqTRES,TotalCPU,MaxRSS,TRESUsageInTot,Timelimit"
 )
 COMMAND = f"`sacct --allusers --duplicates --parsable2 --starttime=YYYY-MM-DD --format={FORMAT}`"
-KNOWN = frozenset([*FORMAT.lower().split(","), "elapsed", "alloccpus", "allocgres", "ncpus", "nnodes", "reqmem"])
+OTHER_COLUMNS = "Elapsed,AllocCPUs,AllocGRES,NCPUs,NNodes,ReqMem,TimelimitRaw"
+KNOWN = frozenset(f"{FORMAT},{OTHER_COLUMNS}".lower().split(","))
 FREE_TEXT = frozenset({
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline", "workdir", "extra", "wckey",
     "container", "stdin", "stdout", "stderr",
@@ -23,8 +24,8 @@ LISTS = frozenset({"partition", "flags", "allocgres", "reqgres", "licenses"})
 SHAPES = {
     name: re.compile(shape, re.I | re.S)
     for names, shape in {
-        "jobid jobidraw": r"\d+([_+.].*)?",
-        "submit start end eligible": r"(\d{4}.{5,}|\d\d?[./].{8,}|0|unknown|none)?",
+        "jobid jobidraw": r"\d+([_+.].*|[,' ]\d.*)?",
+        "submit start end eligible": r"(\d{4}.{5,}|\d\d?[-./ ].{8,}|[a-z]{3}.*\d:\d\d.*|0|unknown|none)?",
         "state": r"[a-z_]+( by \d+)?\+?",
         "exitcode derivedexitcode": r"(\d+:\d+)?",
         "elapsed elapsedraw suspended totalcpu ncpus alloccpus uid gid": r"[-\d:.]*|invalid",
@@ -35,6 +36,7 @@ SHAPES = {
 } | {"": re.compile("")}
 LONGEST_TITLE = 50  # lines
 LONGEST_ROW = 500  # lines, or cells too many
+MAX_LINE_CHARACTERS = 2_000_000  # a script's path and arguments, in SubmitLine, may take a million
 
 
 class Header:
@@ -163,7 +165,7 @@ def _first_header(source: _Lines) -> Header:
 
 def _whole_row(text: str, header: Header, source: _Lines, report: Report) -> list[str]:
     first, cells = source.number, header.split(text)
-    while source.next is not None and source.number - first < LONGEST_ROW:
+    while source.next is not None and source.number - first < LONGEST_ROW and len(text) < MAX_LINE_CHARACTERS:
         if header.is_open(text, cells):
             if len(header.split(source.next)) >= header.needed and _starts_row(header, source.next):
                 break

@@ -1,16 +1,14 @@
-"""Slurm's ways of writing times, lengths of time, sizes and states. What is none of these raises ValueError."""
+"""Slurm's ways of writing lengths of time, sizes and states. What is none of these raises ValueError."""
 
 import re
-from datetime import datetime, tzinfo
 from functools import lru_cache
 
-LATEST = 4_102_444_800  # the year 2100, short of Slurm's NO_VAL and INFINITE
+UNSET_NUMBERS = (0xFFFFFFFE, 0xFFFFFFFF)  # Slurm's NO_VAL and INFINITE
 NOTHING = frozenset({"", "unknown", "none", "n/a", "na", "nan", "null", "(null)", "invalid", "-"})
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 DURATION = re.compile(r"(?:(\d{1,7})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:[.,]\d+)?)")
 SIZE = re.compile(r"(\d{1,19}(?:\.\d+)?)([KMGTP]?)", re.I)
-YEAR_FIRST = re.compile(r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)[ T-]+(?P<h>\d\d?)(?P<rest>:.*)")
-DAY_FIRST = re.compile(r"(?P<d>\d\d?)\.(?P<m>\d\d?)\.(?P<y>\d{4}),? +(?P<h>\d\d?)(?P<rest>:.*)")
+GROUPED_DIGITS = re.compile(r"(?P<whole>[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}(?:(?P=mark)\d{3}){0,2})(?:[.,]00?)?")
 STATE_CODES = {
     "BF": "BOOT_FAIL", "CA": "CANCELLED", "CD": "COMPLETED", "CG": "COMPLETING", "DL": "DEADLINE", "F": "FAILED",
     "NF": "NODE_FAIL", "OOM": "OUT_OF_MEMORY", "PD": "PENDING", "PR": "PREEMPTED", "R": "RUNNING", "RQ": "REQUEUED",
@@ -22,35 +20,11 @@ def text(value: str) -> str:
     return UNSTORABLE.sub("\ufffd", value)
 
 
-def moments(value: str, zone: tzinfo) -> list[tuple[int, int | None]]:
-    """Epoch seconds, with the offset assumed if the text has none. The hour when clocks go back gives two."""
-    if value.lower() in NOTHING or value == "0":
-        return []
-    if re.fullmatch(r"\d{9,10}([.,]\d+)?", value):
-        seconds = int(re.split("[.,]", value)[0])
-        return [(seconds, None)] if seconds < LATEST else []
-    written = _written(value)
-    if written.year < 1971 or written.year >= 2100:  # zero and NO_VAL, as dates
-        return []
-    if written.tzinfo:
-        return [(int(written.timestamp()), None)]
-    early, late = written.replace(tzinfo=zone), written.replace(tzinfo=zone, fold=1)
-    both = [early] if early.utcoffset() == late.utcoffset() else [early, late]
-    return [
-        (int(one.timestamp()), int(offset.total_seconds())) for one in both if (offset := one.utcoffset()) is not None
-    ]
-
-
-def _written(value: str) -> datetime:
-    try:
-        if len(value) == 19 and value[10] == "T":
-            return datetime.fromisoformat(value)
-        if found := YEAR_FIRST.fullmatch(value.upper()) or DAY_FIRST.fullmatch(value):
-            rest = re.sub(r" ?(UTC|GMT)$", "Z", found["rest"]).replace(" ", "")
-            return datetime.fromisoformat(f"{found['y']}-{found['m']:0>2}-{found['d']:0>2}T{found['h']:0>2}{rest}")
-    except ValueError:
-        pass
-    raise ValueError(f"{value[:40]!r} is not a time such as 2026-03-01T12:00:00 or epoch seconds")
+def ungrouped(number: str) -> str:
+    """The whole part of a number that matches GROUPED_DIGITS, without its thousands marks."""
+    grouped = GROUPED_DIGITS.fullmatch(number)
+    assert grouped is not None
+    return grouped["whole"].replace(grouped["mark"], "")
 
 
 @lru_cache(maxsize=4096)
@@ -58,6 +32,9 @@ def duration(value: str) -> float | None:
     """Seconds, from plain seconds or [days-][hours:]minutes:seconds."""
     if value.lower() in NOTHING:
         return None
+    if GROUPED_DIGITS.fullmatch(value):
+        # 7.000 is 7 seconds in one country and 7,000 in another.
+        return None if re.fullmatch(r"\d+\.000", value) else float(ungrouped(value))
     if re.fullmatch(r"\d{1,12}([.,]0+)?", value):
         return float(value.replace(",", "."))
     if not (found := DURATION.fullmatch(value)):

@@ -169,4 +169,4 @@ def test_damaged_text_gives_sound_records_or_a_clear_refusal(edits):
     for run in runs:
         assert run.job_id.isdigit() and run.seen_at and "\0" not in "".join([run.name, run.user, run.alloc_tres])
         assert run.start is None or run.start <= run.seen_at
-        assert len(hostlist.expand(run.nodes)) <= hostlist.LONGEST
+        assert len(hostlist.expand(run.nodes)) <= hostlist.MAX_HOSTS

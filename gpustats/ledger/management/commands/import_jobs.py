@@ -8,7 +8,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from gpustats import command
 from gpustats.ledger import slurm_sync
-from jobs import files, table, values
+from jobs import dates, files, plausible, table, values
 from jobs.record import Record, Report
 
 
@@ -19,20 +19,34 @@ class Command(command.Command):
         parser.add_argument("file", metavar="FILE", help="sacct text or JSON, squeue or slurmrestd JSON; - is stdin")
         parser.add_argument("--cluster", metavar="C", default="", help="for records that name none")
         parser.add_argument("--timezone", metavar="Z", help="of times with no offset; default: GPUSTATS_TIME_ZONE")
+        parser.add_argument(
+            "--date-order",
+            choices=[order.value for order in dates.Order],
+            help="whether 03/04/2026 has the day or the month first; default: as the file's other dates show",
+        )
 
-    def handle(self, *, file: str, cluster: str, timezone: str | None, **_: Any) -> None:
+    def handle(self, *, file: str, cluster: str, timezone: str | None, date_order: str | None, **_: Any) -> None:
         zone, report = _zone(timezone or settings.TIME_ZONE), Report()
+        order = dates.Order(date_order) if date_order else None
+        cluster = values.text(cluster.strip())
+        if len(cluster) > (limit := plausible.MAX_NAME_CHARACTERS["cluster"]):
+            raise CommandError(f"--cluster is longer than {limit} characters; give the name that Slurm uses.")
         self.has_local_times = False
         with _open(file) as stream:
-            tally = slurm_sync.load(self.named(files.read(stream, zone, report), values.text(cluster.strip()), report))
+            tally = slurm_sync.load(self.named(files.read(stream, zone, report, order), cluster, report))
         if report.bad and not tally.read:
-            raise CommandError(f"None of the {report.bad} rows can be read; mend them, from {report.faults[0]}.")
+            raise CommandError(f"None of the {report.bad} rows can be read; fix them, from {report.faults[0]}.")
         if report.steps and not tally.read:
             raise CommandError(f"The input holds {report.steps} steps but none of their jobs; use {table.COMMAND}.")
         for line in report.notes + [f"Skipped {fault}." for fault in report.faults]:
             self.stderr.write(line)
         if report.bad > len(report.faults):
             self.stderr.write(f"Skipped {report.bad - len(report.faults)} more.")
+        if report.runaways:
+            self.stderr.write(
+                f"Runs marked as runaways: {report.runaways}. "
+                "Close those still open with `sacctmgr show runawayjobs`, and import them again."
+            )
         bad = f"{report.bad} bad row{'' if report.bad == 1 else 's'}"
         self.stdout.write(f"{str(tally).capitalize()}; {report.steps} step rows; {bad} skipped.")
         if self.has_local_times and not timezone:
