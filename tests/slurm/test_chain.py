@@ -1,9 +1,10 @@
-"""Jobs on a real Slurm, through the hooks, an exporter and a real Prometheus, to their owners in the API."""
+"""Jobs on a real Slurm, through the hooks, an exporter and a real Prometheus, to their owners and hours in the API."""
 
 import contextlib
 import json
 import time
 import urllib.parse
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,8 @@ from tests.support.services import LOCAL, wait_until
 from tests.support.slurm import CLUSTER, NODES, slurm
 
 INTERVAL = 2
-UTILIZATION = {"gpu01": [90, 70, 40, 0], "gpu02": [20, 55, 0, 0]}
+ROUNDING_HOURS = 1e-4  # the API's last digit, a third of a second
+UTILIZATION = {"gpu01": [90, 70, 40, 0], "gpu02": [20, 55, 30, 30]}
 
 
 def query(url, promql):
@@ -35,10 +37,42 @@ def submit_jobs(cluster):
         ("shard-b", "games", "--nodelist=gpu02", "--gres=shard:1"),
         ("cpu-only", "games"),
         ("still-running", "games", "--nodelist=gpu02", "--gres=gpu:1"),
+        ("requeued", "root", "--nodelist=gpu02", "--gres=gpu:2", "--requeue"),
     ]:
         jobs[name] = cluster.submit(f"--job-name={name}", *options, user=user)
         cluster.wait_running(jobs[name])
     return jobs
+
+
+def run_again(cluster, url, job):
+    """Requeues a job, and returns when its second run has some readings."""
+    cluster.run("scontrol", "requeue", job)
+    wait_until(lambda: cluster.queue()[job] == "PENDING", "the job waits again")
+    labelled = f'DCGM_FI_DEV_GPU_UTIL{{hpc_job="{job}"}}'
+    wait_until(lambda: not query(url, labelled), "the epilog has taken its label off")
+    readings_before = readings(url, job)
+    cluster.run("scontrol", "update", f"jobid={job}", "StartTime=now")  # Slurm would hold it for two minutes
+    cluster.wait_running(job)
+    wait_until(lambda: readings(url, job) >= readings_before + 16, "the second run has some readings")
+
+
+def readings(url, job):
+    """How many utilization samples carry the job's label, over all its GPUs."""
+    (total,) = query(url, f'sum(count_over_time(DCGM_FI_DEV_GPU_UTIL{{hpc_job="{job}"}}[1h]))')
+    return int(total["value"][1])
+
+
+def ended_runs(cluster):
+    """What sacct says of each run that held whole GPUs and has ended."""
+    fields = "--format=JobName,State,ElapsedRaw,AllocTRES"
+    runs = []
+    for line in cluster.run("sacct", "-anXP", "--duplicates", "--starttime=now-1hours", fields).splitlines():
+        name, state, seconds, tres = line.split("|")
+        allocated = dict(entry.split("=") for entry in tres.split(",") if entry)
+        if "gres/gpu" in allocated and state != "RUNNING":
+            gpu_hours = int(allocated["gres/gpu"]) * int(seconds) / 3600
+            runs.append(SimpleNamespace(name=name, state=state.split()[0], gpu_hours=gpu_hours))
+    return runs
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +89,8 @@ def site(tmp_path_factory):
 
         jobs = submit_jobs(cluster)
         sampled = 'count_over_time(DCGM_FI_DEV_GPU_UTIL{hpc_job!=""}[1h]) >= 8'
-        wait_until(lambda: len(query(url, sampled)) == 6, "each job has some readings on each of its GPUs")
+        wait_until(lambda: len(query(url, sampled)) == 8, "each job has some readings on each of its GPUs")
+        run_again(cluster, url, jobs["requeued"])
         ended = [job for name, job in jobs.items() if name != "still-running"]
         cluster.run("scancel", *ended)
         cluster.wait_ended(*ended)
@@ -64,19 +99,31 @@ def site(tmp_path_factory):
         yield SimpleNamespace(cluster=cluster, url=url, jobs=jobs)
 
 
-@pytest.mark.parametrize(
-    ("source", "commands"),
-    [("rest_settings", ["capture", "sync-jobs"]), ("sacct_settings", ["sync-jobs", "capture"])],
+@pytest.fixture(
+    scope="module",
+    params=[("rest_settings", ["capture", "sync-jobs"]), ("sacct_settings", ["sync-jobs", "capture"])],
     ids=["slurmrestd", "sacct"],
 )
-def test_the_api_names_each_jobs_user_and_gpus(site, source, commands):
+def product(site, request):
+    source, commands = request.param
     with installed(site.url, **getattr(site.cluster, source)()) as product:
         for command in commands:
             product.run(command)
         with product.serving():
-            found = {job["jobName"]: product.get(f"/api/v1/jobs/{job['id']}") for job in product.jobs()}
+            yield product
 
-    assert {name: job["jobId"] for name, job in found.items()} == {
+
+@pytest.fixture(scope="module")
+def jobs(product):
+    """Each job's details, by its name."""
+    listed = product.jobs()
+    details = {job["jobName"]: product.get(f"/api/v1/jobs/{job['id']}") for job in listed}
+    assert len(details) == len(listed), "a job is listed twice"
+    return details
+
+
+def test_the_api_names_each_jobs_user_and_gpus(site, jobs):
+    assert {name: job["jobId"] for name, job in jobs.items()} == {
         name: job for name, job in site.jobs.items() if name != "cpu-only"
     }
     for name, user, account, node, gpus, utilization in [
@@ -85,15 +132,31 @@ def test_the_api_names_each_jobs_user_and_gpus(site, source, commands):
         ("shard-a", "daemon", "physics", "gpu02", ["0"], 20),
         ("shard-b", "games", "vision", "gpu02", ["0"], 20),
         ("still-running", "games", "vision", "gpu02", ["1"], 55),
+        ("requeued", "root", "root", "gpu02", ["2", "3"], 30),
     ]:
-        job = found[name]
+        job = jobs[name]
         expect(job, userName=user, account=account, cluster=CLUSTER, nodeNames=[node], gpuCount=len(gpus))
         expect(job, state="RUNNING" if name == "still-running" else "CANCELLED", isShared=name.startswith("shard"))
         expect(job["totals"], avgUtilization=utilization)
         assert [device["gpu"] for device in job["devices"]] == gpus
-    assert found["sweep"]["displayId"] == f"{site.jobs['sweep']}_7"
+    assert jobs["sweep"]["displayId"] == f"{site.jobs['sweep']}_7"
 
-    elapsed = site.cluster.run("sacct", "-nXP", "--format=ElapsedRaw", f"--jobs={site.jobs['train']}")
-    expect(found["train"]["totals"], allocatedGpuHours=(2 * int(elapsed) / 3600, 1e-4))
-    (seen, *_) = query(site.url, f'count_over_time(DCGM_FI_DEV_GPU_UTIL{{hpc_job="{site.jobs["train"]}"}}[1h])')
-    assert found["train"]["totals"]["gpuHours"] * 3600 == pytest.approx(2 * INTERVAL * int(seen["value"][1]), rel=0.25)
+
+def test_allocated_gpu_hours_equal_sacct(site, product, jobs):
+    runs = ended_runs(site.cluster)
+    assert [run.state for run in runs if run.name == "requeued"] == ["REQUEUED", "CANCELLED"]
+    gpu_hours = Counter()
+    for run in runs:
+        gpu_hours[run.name] += run.gpu_hours
+    assert gpu_hours.keys() == {"train", "sweep", "requeued"}
+    for name, hours in gpu_hours.items():
+        expect(jobs[name]["totals"], allocatedGpuHours=(hours, ROUNDING_HOURS))
+
+    by_user = {line["key"]: line for line in product.get("/api/v1/usage?by=user")["results"]}
+    expect(by_user["root"], allocatedGpuHours=(gpu_hours["requeued"], ROUNDING_HOURS))
+
+
+@pytest.mark.parametrize("name", ["train", "requeued"])
+def test_measured_gpu_hours_follow_the_labelled_samples(site, jobs, name):
+    labelled_seconds = INTERVAL * readings(site.url, site.jobs[name])
+    assert jobs[name]["totals"]["gpuHours"] * 3600 == pytest.approx(labelled_seconds, rel=0.25)
