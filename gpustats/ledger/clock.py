@@ -9,8 +9,7 @@ class Clock:
     """The earlier of this host's time and Prometheus's, since time that is read too soon looks empty."""
 
     def __init__(self) -> None:
-        skew = probes.clock_skew()
-        self._monotonic_to_prometheus = time.time() + skew - time.monotonic()
+        self._monotonic_to_prometheus = probes.server_time() - time.monotonic()
 
     def now(self) -> int:
         return int(min(time.time(), time.monotonic() + self._monotonic_to_prometheus))

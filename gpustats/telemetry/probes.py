@@ -57,13 +57,18 @@ def _values(label: str, selector: str) -> list[str]:
     return sorted(series["metric"].get(label, "") for series in _ask(f"count by ({label}) ({selector})"))
 
 
-def clock_skew() -> float:
-    """Seconds by which Prometheus's clock is ahead of ours, at the least."""
-    before = time()
+def server_time() -> float:
+    """The time by Prometheus's clock."""
     result = _ask("vector(time())")
     if not result or "value" not in result[0]:
         raise PrometheusError(f"{prometheus().url} did not answer as Prometheus does; check PROMETHEUS_URL.")
-    theirs = float(result[0]["value"][1])
+    return float(result[0]["value"][1])
+
+
+def clock_skew() -> float:
+    """Seconds by which Prometheus's clock is ahead of ours, at the least."""
+    before = time()
+    theirs = server_time()
     return theirs - min(max(theirs, before), time())
 
 
