@@ -2,6 +2,7 @@
 
 from typing import Protocol, TypedDict
 
+from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.measurements import HOUR, Sums
 
 UNDERUTILIZED_BELOW = 30
@@ -56,7 +57,7 @@ def is_underutilized(utilization: float | None) -> bool:
     return utilization is not None and utilization < UNDERUTILIZED_BELOW
 
 
-def grade(job: JobSums) -> tuple[str | None, str | None]:
+def grade(job: JobSums, doubt: Doubt | None = None) -> tuple[str | None, str | None]:
     """A letter, or the reason that there is none."""
     covered = percent(job.device_seconds, job.held_seconds)
     if not job.gpu_seconds:
@@ -69,12 +70,14 @@ def grade(job: JobSums) -> tuple[str | None, str | None]:
         return None, f"Coverage is under {LOWEST_GRADED_COVERAGE}%."
     if round(max(job.device_seconds, job.gpu_seconds, job.held_seconds) / max(job.gpu_count, 1)) < SHORTEST_GRADED:
         return None, "The job ran for under 5 minutes."
+    if doubt:
+        return None, doubt.value
     rounded = int(round(100 * job.busy_seconds / job.gpu_seconds, 6) + 0.5)
     return next(letter for letter, lowest in GRADES if rounded >= lowest), None
 
 
-def totals(job: JobSums) -> Totals:
-    letter, reason = grade(job)
+def totals(job: JobSums, doubt: Doubt | None = None) -> Totals:
+    letter, reason = grade(job, doubt)
     return {
         "gpuHours": hours(job.gpu_seconds),
         "avgUtilization": percent(job.busy_seconds, job.gpu_seconds),

@@ -7,11 +7,12 @@ from django.conf import settings
 from gpustats import times
 from gpustats.accounting import figures
 from gpustats.accounting.devices import Device
+from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.findings.kinds import TITLES, Finding
 from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import node_models, usage
+from gpustats.ledger import doubts, node_models, usage
 from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
@@ -140,8 +141,9 @@ def unpriced_hours(sums: Amounts | None) -> float | None:
 
 
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
+    doubt_by_job = doubts.of_graded_jobs(jobs)
     priced = usage.costs(jobs)
-    shapes = [_job_shape(job, priced.get(job.id)) for job in jobs]
+    shapes = [_job_shape(job, priced.get(job.id), doubt_by_job.get(job.id)) for job in jobs]
     if unmeasured := [shape for shape in shapes if shape["gpuModel"] and not shape["firstSeen"]]:
         model_keys = node_models.model_keys()
         for shape in unmeasured:
@@ -183,8 +185,8 @@ def run_shape(run: Run) -> RunShape:
     }
 
 
-def _job_shape(job: Job, priced: Amounts | None) -> JobShape:
-    totals = figures.totals(job)
+def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None) -> JobShape:
+    totals = figures.totals(job, doubt)
     return {
         "id": job.id,
         "jobId": job.raw_id,

@@ -11,11 +11,12 @@ from django.db.models import F, QuerySet, Sum, Value
 from django.db.models.functions import Greatest
 
 from gpustats.accounting.findings.activity import Activity
+from gpustats.accounting.findings.coverage import find_coverage
 from gpustats.accounting.findings.kinds import Finding
-from gpustats.accounting.findings.review import Error, low_coverage, review
+from gpustats.accounting.findings.review import Error, Evidence, low_coverage, review
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import bulk, models, timelines
-from gpustats.ledger.models import Job
+from gpustats.ledger import bulk, doubts, models, timelines
+from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
 MOST_BUCKETS = 10_080  # a week by the minute
@@ -67,7 +68,10 @@ def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
     # Once its timeline is pruned, a job keeps the review that it has.
     done = {job.id: job for job in jobs if _is_whole(job, found[job.id])}
     reviews = [(job.id, job.last_seen, False, sparkline(found[job.id])) for job in done.values()]
-    findings = [(job.id, *one) for job in done.values() for one in _review(job, found[job.id])]
+    holds, horizon = doubts.holds_by_job(jobs), bulk.state().horizon
+    findings = [
+        (job.id, *finding) for job in done.values() for finding in _review(job, found[job.id], holds[job.id], horizon)
+    ]
     was = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
     with bulk.writing():
         now = Job.objects.filter(id__in=list(was)).values_list("id", "closed_at", "readings", "held_seconds")
@@ -87,14 +91,24 @@ def _is_whole(job: Job, timeline: JobTimeline) -> bool:
     return bool(timeline.devices) and (not job.is_complete or measured > 0.9 * job.device_seconds)
 
 
-def _review(job: Job, timeline: JobTimeline) -> list[Finding]:
+def _review(job: Job, timeline: JobTimeline, holds: list[Hold], horizon: int) -> list[Finding]:
     limits = settings.FINDING_THRESHOLDS
     if job.is_snapshot or (job.end - job.start < 60 * limits.shortest_minutes and not timeline.xids):
         return []
     devices, memory = [one.device for one in timeline.devices], [one.memory_mib for one in timeline.devices]
-    activity = Activity.of(devices, memory, np.array(timeline.times, float), timeline.values, job.engine_seconds > 0)
-    errors = [Error(xid.time, xid.node, xid.gpu, xid.code) for xid in timeline.xids]
-    return review(job, activity, errors, not job.is_complete, limits)
+    times, values = np.array(timeline.times, float), timeline.values
+    activity = Activity.of(devices, memory, times, values, job.engine_seconds > 0)
+    edges = np.append(times, times[-1] + 60 * timeline.step)
+    if not job.is_complete:
+        # Slurm's word of a running job is often newer than the last capture, and the time between is no outage.
+        edges = np.minimum(edges, horizon)
+    evidence = Evidence(
+        activity=activity,
+        coverage=find_coverage(activity, times, edges, values[:, Channel.SEEN], holds, job.gpu_count),
+        doubt=doubts.of_job(job, holds, timeline),
+        errors=[Error(xid.time, xid.node, xid.gpu, xid.code) for xid in timeline.xids],
+    )
+    return review(job, evidence, not job.is_complete, limits)
 
 
 def findings(job: Job) -> list[Finding]:
@@ -102,7 +116,7 @@ def findings(job: Job) -> list[Finding]:
     is_current = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
     timeline = None if is_current else timelines.of_job(job, MOST_BUCKETS)
     if timeline and _is_whole(job, timeline):
-        found = _review(job, timeline)
+        found = _review(job, timeline, doubts.holds_by_job([job])[job.id], bulk.state().horizon)
     else:
         found = [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
     unmeasured = None if job.is_snapshot else low_coverage(job, settings.FINDING_THRESHOLDS)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gpustats.accounting.findings.activity import Activity
+from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.words import in_words
@@ -35,7 +36,7 @@ def never_used(job: Activity, limits: Thresholds) -> Finding | None:
     )
 
 
-def unused_gpus(job: Activity, limits: Thresholds) -> tuple[Finding | None, Activity]:
+def unused_gpus(job: Activity, coverage: Coverage, limits: Thresholds) -> tuple[Finding | None, Activity]:
     work = _work(job, limits)
     unused = (job.device_means < limits.idle_percent) & (work <= max(BLIP, 0.02 * work.max()))
     # Only while others worked: the devices of a requeued job's other run are not spare ones.
@@ -43,19 +44,31 @@ def unused_gpus(job: Activity, limits: Thresholds) -> tuple[Finding | None, Acti
     unused &= (beside >= 60 * limits.shortest_minutes) & (beside > job.seconds.sum(axis=1) / 2)
     if not unused.any():
         return None, job
-    spare, used = job.only(unused), job.only(~unused)
-    per_node = Counter(device.node for device in used.devices)
-    option = f"--gres=gpu:{max(per_node.values())}"
-    if len(per_node) < len({device.node for device in job.devices}):
-        option = f"--nodes={len(per_node)} {option}"
+    used = job.only(~unused)
+    # One that was idle whenever it was measured may have worked when it was not.
+    surely_unused = unused & coverage.devices_measured_throughout(job)
+    if not surely_unused.any():
+        return None, used
+    spare = job.only(surely_unused)
+    is_all_known = coverage.was_measured_throughout() and np.array_equal(unused, surely_unused)
+    option = f", with {_request_for(used, job)}" if is_all_known else ""
     finding = Finding(
         "unused-gpus",
-        f"{job.names(unused)} stayed {_level(spare.mean)} for {in_words(spare.duration)}.",
-        f"Ask for only what is used, with {option}. To use them all, start one process per GPU,"
+        f"{job.names(surely_unused)} stayed {_level(spare.mean)} for {in_words(spare.duration)}.",
+        f"Ask for only what is used{option}. To use them all, start one process per GPU,"
         " as srun --ntasks-per-gpu=1 or torchrun does.",
         spare.wasted,
     )
     return finding, used
+
+
+def _request_for(used: Activity, job: Activity) -> str:
+    """The sbatch options that ask for the used devices alone."""
+    per_node = Counter(device.node for device in used.devices)
+    option = f"--gres=gpu:{max(per_node.values())}"
+    if len(per_node) < len({device.node for device in job.devices}):
+        return f"--nodes={len(per_node)} {option}"
+    return option
 
 
 def imbalance(job: Activity, limits: Thresholds) -> tuple[Finding | None, Activity]:

@@ -1,5 +1,6 @@
 """The part of a job that no finding has claimed yet."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +8,18 @@ from itertools import groupby
 
 import numpy as np
 
+from gpustats.accounting import contradictions, gpu_models
 from gpustats.accounting.devices import Device
+from gpustats.accounting.measurements import IDLE_BELOW
 from gpustats.accounting.samples import Floats, Ints, Mask
 from gpustats.accounting.timeline import Channel
 
-BUSY_WATTS = 200  # no card draws this much at rest
+DOUBTFUL_WATTS = 200  # few cards draw this much at rest
 
 
 @dataclass(frozen=True)
 class Activity:
-    """Arrays are devices × buckets. Buckets in which nothing was measured are left out."""
+    """Arrays are devices × buckets. Devices and buckets of which nothing was measured are left out."""
 
     devices: list[Device]
     memory_mib: list[int | None]
@@ -30,14 +33,12 @@ class Activity:
         devices: list[Device], memory_mib: list[int | None], times: Floats, values: Floats, from_engine: bool
     ) -> "Activity":
         seconds, use = values[:, Channel.MEASURED], np.nan_to_num(values[:, Channel.UTILIZATION])
-        if from_engine:
-            # Profiling counters can stick at 0. An instance's power is its whole card's, and says nothing.
-            whole = np.array([not device.instance for device in devices])[:, None]
-            seconds = np.where(whole & (use < 1) & (values[:, Channel.POWER] > BUSY_WATTS), 0, seconds)
+        # Timelines stored by 0.1.0 hold readings that stuck at 0, so the rule for samples is applied here too.
+        limits = [[_doubtful_watts(device, from_engine)] for device in devices]
+        seconds = np.where((use < IDLE_BELOW) & (values[:, Channel.POWER] > limits), 0, seconds)
         idle = np.minimum(values[:, Channel.IDLE], seconds)
-        return Activity(devices, memory_mib, times, seconds, idle, use * (seconds > 0)).only(
-            np.ones(len(devices), bool)
-        )
+        activity = Activity(devices, memory_mib, times, seconds, idle, use * (seconds > 0))
+        return activity.only(np.asarray(seconds.any(axis=1)))
 
     def only(self, chosen: Mask) -> "Activity":
         indices = np.flatnonzero(chosen).tolist()
@@ -84,6 +85,15 @@ class Activity:
         several = len({device.node for device in self.devices}) > 1
         places = [_ranges(names) + (f" on {node}" if several else "") for node, names in by_node.items()]
         return f"GPU{'s' if chosen.sum() > 1 else ''} {' and '.join(places)}"
+
+
+def _doubtful_watts(device: Device, from_engine: bool) -> float:
+    """The power above which a minute at 0% is no evidence. It is lower than the power that proves work."""
+    if device.instance or not (from_engine or contradictions.is_amd(device)):
+        return math.inf
+    model = gpu_models.find(device.model)
+    resting_watts = model.resting_watts if model else None
+    return min(contradictions.working_watts(device), max(DOUBTFUL_WATTS, resting_watts or 0))
 
 
 def _ranges(names: list[str]) -> str:

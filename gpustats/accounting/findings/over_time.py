@@ -4,6 +4,7 @@ import numpy as np
 
 from gpustats.accounting.findings.across_devices import BLIP
 from gpustats.accounting.findings.activity import Activity
+from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 from gpustats.accounting.samples import Floats, Mask
 from gpustats.accounting.words import in_words
@@ -13,7 +14,9 @@ FEWEST_WAITS = 4
 WORKING_LEVEL = 30  # below this, dips cannot be told from noise
 
 
-def idle_ends(job: Activity, limits: Thresholds) -> tuple[Activity | None, Activity, Activity | None]:
+def idle_ends(
+    job: Activity, coverage: Coverage, limits: Thresholds
+) -> tuple[Activity | None, Activity, Activity | None]:
     """The idle start if it is too long, the part in which the job worked, and the idle end if it is too long."""
     peak = job.use.max(axis=0)
     if not (peak >= limits.idle_percent).any():
@@ -29,7 +32,8 @@ def idle_ends(job: Activity, limits: Thresholds) -> tuple[Activity | None, Activ
     least = max(60 * limits.edge_minutes, min(job.duration * limits.edge_percent / 100, ALWAYS_TOO_LONG))
     if _stretches(~working[first:last] & (pause >= least / 2)) >= FEWEST_WAITS - 1:
         least = max(least, 2.5 * pause)
-    start, end = job.during(slice(first)), job.during(slice(last, None))
+    start = coverage.measured_start(job.during(slice(first)))
+    end = coverage.measured_end(job.during(slice(last, None)))
     return (
         start if start.duration >= least else None,
         job.during(slice(first, last)),

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpustats.accounting import figures
+from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.findings import across_devices, over_time, sizing
 from gpustats.accounting.findings.activity import Activity
+from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})  # NVIDIA lists the program as their usual cause
@@ -17,6 +19,15 @@ class Error(NamedTuple):
     node: str
     gpu: str
     code: int
+
+
+class Evidence(NamedTuple):
+    """What a job's timeline and holds show."""
+
+    activity: Activity
+    coverage: Coverage
+    doubt: Doubt | None
+    errors: Sequence[Error]
 
 
 def low_coverage(job: figures.JobSums, limits: Thresholds) -> Finding | None:
@@ -32,30 +43,30 @@ def low_coverage(job: figures.JobSums, limits: Thresholds) -> Finding | None:
     )
 
 
-def review(
-    job: figures.JobSums, activity: Activity, errors: Sequence[Error], is_running: bool, limits: Thresholds
-) -> list[Finding]:
+def review(job: figures.JobSums, evidence: Evidence, is_running: bool, limits: Thresholds) -> list[Finding]:
     """All but low-coverage, the costliest first."""
-    judged = not (job.is_shared or job.is_suspended or low_coverage(job, limits))
-    found = list(_of_use(activity, job.max_memory, errors, is_running, limits)) if judged else []
-    if errors and not any(one.code == "hardware-error" for one in found):
-        found.append(_hardware_error(errors, 0))
-    return sorted(found, key=lambda one: -one.gpu_seconds)
+    use_is_its_own = not (job.is_shared or job.is_suspended or evidence.doubt == Doubt.EXTRA_GPUS)
+    findings = []
+    if use_is_its_own and not low_coverage(job, limits):
+        findings = list(_of_use(evidence, job.max_memory, is_running, limits))
+    if evidence.errors and not any(finding.code == "hardware-error" for finding in findings):
+        findings.append(_hardware_error(evidence.errors, 0))
+    return sorted(findings, key=lambda finding: -finding.gpu_seconds)
 
 
-def _of_use(
-    job: Activity, peak_memory: float | None, errors: Sequence[Error], is_running: bool, limits: Thresholds
-) -> Iterator[Finding]:
+def _of_use(evidence: Evidence, peak_memory: float | None, is_running: bool, limits: Thresholds) -> Iterator[Finding]:
+    job, coverage, errors = evidence.activity, evidence.coverage, evidence.errors
     shortest = 60 * limits.shortest_minutes
     if not job.devices or job.duration < shortest:
         return
     if never := across_devices.never_used(job, limits):
-        yield _hardware_error(errors, never.gpu_seconds) if errors else never
+        if coverage.was_measured_throughout():
+            yield _hardware_error(errors, never.gpu_seconds) if errors else never
         return
-    unused, job = across_devices.unused_gpus(job, limits)
+    unused, job = across_devices.unused_gpus(job, coverage, limits)
     if unused and not errors:  # a GPU that failed is not the program's doing
         yield unused
-    start, job, end = over_time.idle_ends(job, limits)
+    start, job, end = over_time.idle_ends(job, coverage, limits)
     if start:
         yield over_time.idle_start(start)
     if end and any(abs(error.time - end.times[0]) <= SOON for error in errors):
@@ -67,6 +78,10 @@ def _of_use(
     uneven, job = across_devices.imbalance(job, limits)
     if uneven and not errors:
         yield uneven
+    # The rest speak of the job as a whole.
+    job = coverage.whole_part(job)
+    if evidence.doubt or job.duration < shortest:
+        return
     if stalls := over_time.stalls(job, limits):
         yield stalls
     elif not uneven and (oversized := sizing.oversized(job, peak_memory, limits)):

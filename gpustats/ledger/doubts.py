@@ -1,0 +1,45 @@
+"""Finds the stored jobs that cannot be judged as a whole."""
+
+from collections import defaultdict
+
+from gpustats.accounting import doubts, figures
+from gpustats.accounting.doubts import Doubt
+from gpustats.accounting.timeline import Channel
+from gpustats.ledger import bulk, timelines
+from gpustats.ledger.models import Hold, Job
+from gpustats.ledger.timelines import JobTimeline
+
+
+def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
+    """The doubt, if any, of each job that would otherwise get a grade. Reads few timelines or none."""
+    graded = [job for job in jobs if figures.grade(job)[0] and not job.is_snapshot]
+    holds = holds_by_job(graded)
+    by_job = {job.id: doubts.from_slurm(job.gpu_count, holds[job.id]) for job in graded}
+    suspects = [job for job in graded if not by_job[job.id] and _may_lack_a_device(job)]
+    for batch in bulk.batches(suspects):
+        job_timelines = timelines.of_jobs(batch, most_buckets=1)
+        for job in batch:
+            by_job[job.id] = of_job(job, holds[job.id], job_timelines[job.id])
+    return by_job
+
+
+def of_job(job: Job, holds: list[Hold], timeline: JobTimeline) -> Doubt | None:
+    doubt = doubts.from_slurm(job.gpu_count, holds)
+    if doubt or not timeline.devices:
+        return doubt
+    seconds = timeline.values.sum(axis=2)
+    return doubts.from_devices(job.gpu_count, seconds[:, Channel.SEEN], seconds[:, Channel.MEASURED])
+
+
+def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
+    by_job = defaultdict(list)
+    for ids in bulk.batches(job.id for job in jobs):
+        for hold in Hold.objects.filter(job_id__in=ids, estimate=None).only("job", "run", "start", "end", "devices"):
+            by_job[hold.job_id].append(hold)
+    return by_job
+
+
+def _may_lack_a_device(job: Job) -> bool:
+    seen_for = (job.last_seen or 0) - (job.first_seen or 0)
+    missing_seconds = job.gpu_count * seen_for - job.device_seconds
+    return job.gpu_count > 1 and missing_seconds > (1 - doubts.LEAST_DEVICE_COVERAGE) * seen_for
