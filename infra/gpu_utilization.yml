@@ -14,19 +14,27 @@ groups:
               avg by (field, slurm_cluster, slurm_job, card, GPU_I_ID, GPU_I_PROFILE, modelName) (
                 label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_join(
 
-                     label_replace(DCGM_FI_DEV_GPU_UTIL{GPU_I_ID=""} >= 0 <= 105, "field", "utilization", "", "")
-                  or label_replace(DCGM_FI_PROF_GR_ENGINE_ACTIVE >= 0 <= 1.05, "field", "engine", "", "")
+                     label_replace({__name__=~"DCGM_FI_DEV_GPU_UTIL(_RATIO)?", GPU_I_ID=""} >= 0 <= 105, "field", "utilization", "", "")
+                  or label_replace({__name__=~"DCGM_FI_PROF_GR_ENGINE_(ACTIVE|UTIL_RATIO)"} >= 0 <= 1.05, "field", "engine", "", "")
                   or label_replace(DCGM_FI_DEV_FB_USED >= 0 < 1e7, "field", "used", "", "")
                   or label_replace(DCGM_FI_DEV_FB_FREE >= 0 < 1e7, "field", "free", "", "")
                   # While its values are blank, a device is still held, and an instance still shows that its card is split.
                   or label_replace(
                        group without () (
-                         {__name__=~"DCGM_FI_(PROF_GR_ENGINE_ACTIVE|DEV_GPU_UTIL|DEV_POWER_USAGE)", GPU_I_ID!=""}
-                         or {__name__=~"DCGM_FI_DEV_GPU_UTIL|(amd_)?gpu_gfx_activity"} > 105),
+                         {__name__=~"DCGM_FI_(PROF_GR_ENGINE_(ACTIVE|UTIL_RATIO)|DEV_(GPU_UTIL(_RATIO)?|POWER_USAGE|BOARD_POWER_WATTS))", GPU_I_ID!=""}
+                         or {__name__=~"DCGM_FI_DEV_GPU_UTIL(_RATIO)?"} > 105),
                        "field", "seen", "", "")
-                  or label_replace({__name__=~"(amd_)?gpu_gfx_activity"} >= 0 <= 105, "field", "utilization", "", "")
-                  or label_replace({__name__=~"(amd_)?gpu_used_vram"} >= 0 < 1e7, "field", "used", "", "")
-                  or label_replace({__name__=~"(amd_)?gpu_total_vram"} > 0 < 1e7, "field", "total", "", ""),
+                  # An AMD partition gets the labels of a MIG instance, with its mode as the profile.
+                  or label_replace(label_replace(label_replace(label_replace(label_join(
+                          label_replace({__name__=~"(amd_)?gpu_gfx_activity"} >= 0 <= 105, "field", "utilization", "", "")
+                       or label_replace({__name__=~"(amd_)?gpu_used_vram"} >= 0 < 1e7, "field", "used", "", "")
+                       or label_replace({__name__=~"(amd_)?gpu_total_vram"} > 0 < 1e7, "field", "total", "", "")
+                       or label_replace(group without () ({__name__=~"(amd_)?gpu_gfx_activity"} > 105), "field", "seen", "", ""),
+                       "part", ";", "gpu_compute_partition_type", "gpu_partition_id", "hostname", "serial_number", "card_model", "card_series"),
+                       "GPU_I_PROFILE", "$1", "part", `([cdqt]px);[0-9]+;.*`),
+                       "GPU_I_ID", "$1", "part", `[cdqt]px;([0-9]+);.*`),
+                       "UUID", "$1/$2", "part", `[cdqt]px;[0-9]+;([^;]*);([^;]*[1-9][^;]*);.*`),
+                       "modelName", "$1", "part", `cpx;[^;]*;[^;]*;[^;]*;(.*)`),
 
                   # A card is its index on the first real host that these labels name, by short name or address.
                   "place", ";", "gpu", "gpu_id",
@@ -48,17 +56,24 @@ groups:
 
       # From here on, a series is one job on one device: a card, or one MIG instance of it.
       # The fraction of the card. A card that has instances is left out.
+      # tests/test_rules.py holds the slices to gpustats/accounting/gpu_models.py.
       - record: gpustats:device:fraction
         expr: |
           max by (cluster, hpc_job, card, GPU_I_ID) (
-            (
+               group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE="dpx"}) / 2
+            or group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE="tpx"}) / 3
+            or group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE="qpx"}) / 4
+            or group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE="cpx", modelName=~`(?i).*\bMI300A\b.*`}) / 6
+            or group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE="cpx"}) / 8
+            or (
                  7 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?7g\..*`})
               or 4 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?4g\..*`})
               or 3 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?3g\..*`})
               or 2 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_PROFILE=~`(.*\.)?2g\..*`})
               or 1 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!=""})
             ) / (
-                 4 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!="", modelName=~`.*\bA30X?\b.*`})
+                 4 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!="", modelName=~`(?i).*\b(A30X?|RTX PRO 6000)\b.*`})
+              or 2 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!="", modelName=~`(?i).*\bRTX PRO (4500|5000)\b.*`})
               or 7 * group without (field) (gpustats:reading{hpc_job!="", GPU_I_ID!=""})
             )
           )
@@ -72,10 +87,27 @@ groups:
         expr: |
           gpustats:device:fraction / ignoring (hpc_job) group_left () count without (hpc_job) (gpustats:device:fraction)
 
+      # A partitioned AMD card has its activity on partition 0.
+      - record: gpustats:card:activity
+        expr: avg by (card) (gpustats:reading{field="utilization", GPU_I_ID="0"})
+
+      # Unless the other partitions have figures of their own, that is the work of the ones that jobs hold.
+      - record: gpustats:partition:utilization
+        expr: |
+          (
+            avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="utilization", GPU_I_ID!=""})
+            and on (card) gpustats:reading{field="utilization", GPU_I_ID!="", GPU_I_ID!="0"} > 0
+          )
+          or group without () (gpustats:device:share{GPU_I_ID!=""}) * on (card) group_left () (
+            gpustats:card:activity / sum by (card) (gpustats:device:share{GPU_I_ID!=""}) <= 105
+            or gpustats:card:activity
+          )
+
       - record: gpustats:device:utilization
         expr: |
           clamp_max(
-            avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="utilization"})
+            avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="utilization", GPU_I_ID=""})
+            or gpustats:partition:utilization
             or 100 * avg by (cluster, hpc_job, card, GPU_I_ID) (gpustats:reading{field="engine"}),
             100
           ) and gpustats:device:share

@@ -76,8 +76,8 @@ def to_readings(samples: Samples, origin: int) -> Readings:
         return Steps.of(owner << SHIFT | column.time - origin, values, intervals.at(_source_keys(column, origin)))
 
     card_keys = card_of_device[device] << SHIFT | keys & TIME
-    is_instance = np.array([bool(one.instance) for one in devices])[device]
-    direct = np.where(is_instance, np.nan, steps(Metric.UTILIZATION).at(keys))
+    is_mig = np.array([one.is_mig for one in devices])[device]
+    direct = np.where(is_mig, np.nan, steps(Metric.UTILIZATION).at(keys))
     used = steps(Metric.MEMORY_USED).at(keys)
     total = used + steps(Metric.MEMORY_FREE).at(keys)
     total = np.where(np.isnan(total), steps(Metric.MEMORY_TOTAL).at(keys), total)

@@ -30,8 +30,8 @@ class Metric(IntEnum):
 PERCENTAGES = (Metric.UTILIZATION, Metric.ENGINE, Metric.TENSOR)
 CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, 105)
 CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999, Metric.ENERGY: 10**18}
-# A card that answers draws power, so 0 is how an exporter says that it has no such sensor.
-NEVER_ZERO = (Metric.POWER, Metric.ENERGY)
+# A card that answers draws power and is warm, so 0 is how an exporter says that it has no such sensor.
+NEVER_ZERO = (Metric.POWER, Metric.ENERGY, Metric.TEMPERATURE)
 
 
 class Source(NamedTuple):

@@ -25,7 +25,7 @@ def is_amd(series: Sighting) -> bool:
 
 
 def is_mig(series: Sighting) -> bool:
-    return bool(series.device.instance) and not is_amd(series)
+    return series.device.is_mig
 
 
 def amd_nodes(all_series: Iterable[Sighting]) -> set[str]:

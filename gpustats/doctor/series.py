@@ -55,7 +55,7 @@ def metrics(seen: list[Sighting]) -> Verdict:
         lacking: dict[Device, str] = {}
         is_absent = False
         for device in devices:
-            own = (Metric.ENGINE,) if device.instance and choices == USE else choices
+            own = (Metric.ENGINE,) if device.is_mig and choices == USE else choices
             names = [name for name in dialects.names(*own) if (name in dialects.AMD) == (device in amd)]
             found = {values.get((device.card if metric in OF_THE_CARD else device, metric)) for metric in own}
             if names and True not in found:

@@ -20,7 +20,7 @@ from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.grid import Grid
 from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, queries, rows
+from gpustats.ledger import bulk, node_clusters, queries, rows
 from gpustats.ledger.models import Job, Measurement, Node, State
 from gpustats.ledger.summary import QUIET
 from gpustats.telemetry import live
@@ -173,7 +173,7 @@ def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
     failure = None
     try:
         if devices := live.node(Asker(), name):
-            return "direct", devices
+            return "direct", _in_their_clusters(devices)
     except PrometheusError as error:
         failure = error
     nodes = Node.objects.filter(name__iexact=short_name(name), **in_scope("cluster"))
@@ -190,9 +190,16 @@ def all_devices() -> tuple[str, list[live.DeviceNow]]:
 def _all_devices() -> tuple[str, list[live.DeviceNow]]:
     with suppress(PrometheusError):
         if devices := live.devices(Asker()):
-            return "direct", devices
+            return "direct", _in_their_clusters(devices)
     recent = Node.objects.filter(last_seen__gt=bulk.state().horizon - QUIET, **in_scope("cluster"))
     return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
+
+
+def _in_their_clusters(devices: list[live.DeviceNow]) -> list[live.DeviceNow]:
+    if settings.HISTORY_ENABLED:
+        with suppress(InterfaceError, OperationalError):  # live figures do not need the database
+            return node_clusters.place_idle_devices(devices)
+    return devices
 
 
 def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[live.DeviceNow]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpustats.accounting.devices import Device, is_address, short_name
 from gpustats.accounting.samples import Metric, Source
+from gpustats.telemetry import amd
 
 Labels = Mapping[str, str]
 
@@ -22,18 +23,16 @@ NVIDIA = {
     "DCGM_FI_DEV_XID_ERRORS": Metric.XID,
     "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": Metric.ENERGY,
 }
-AMD = {
-    prefix + name: metric
-    for prefix in ("", "amd_")
-    for name, metric in {
-        "gpu_gfx_activity": Metric.UTILIZATION,
-        "gpu_used_vram": Metric.MEMORY_USED,
-        "gpu_total_vram": Metric.MEMORY_TOTAL,
-        "gpu_power_usage": Metric.POWER,
-        "gpu_junction_temperature": Metric.TEMPERATURE,
-        "gpu_energy_consumed": Metric.ENERGY,
-    }.items()
+# DCGM 4.6 renamed these, with the same units. A site's counters file may list either name, or both.
+NVIDIA |= {
+    "DCGM_FI_DEV_GPU_UTIL_RATIO": Metric.UTILIZATION,  # 0 to 100, in spite of its name
+    "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": Metric.ENGINE,
+    "DCGM_FI_PROF_TENSOR_UTIL_RATIO": Metric.TENSOR,
+    "DCGM_FI_DEV_BOARD_POWER_WATTS": Metric.POWER,
+    "DCGM_FI_DEV_GPU_TEMP_CELSIUS": Metric.TEMPERATURE,
+    "DCGM_FI_DEV_XID_ERROR": Metric.XID,
 }
+AMD = amd.METRICS
 METRICS = NVIDIA | AMD
 SCALES = dict.fromkeys(Metric, 1) | {Metric.ENGINE: 100, Metric.TENSOR: 100}
 
@@ -44,6 +43,15 @@ JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})")
 
 def names(*metrics: Metric) -> list[str]:
     return [name for name, metric in METRICS.items() if metric in metrics]
+
+
+def query_groups() -> list[list[str]]:
+    """The names to ask for together: those of each NVIDIA metric, then all of AMD's."""
+    by_metric: dict[Metric, list[str]] = defaultdict(list)
+    for name, metric in NVIDIA.items():
+        by_metric[metric].append(name)
+    # A partition's activity depends on the other series of its card, so they must come in one reply.
+    return [*by_metric.values(), list(AMD)]
 
 
 def describe(labels: Labels, metric_name: str) -> Source:
@@ -59,8 +67,7 @@ def describe(labels: Labels, metric_name: str) -> Source:
     node = _node(hostname, label("instance"))
     cluster = (labels.get("cluster") or label("cluster") or label("cluster_name")).replace("\0", "")
     if metric_name in AMD:
-        # Its UUIDs may be all zeros, and it always names the host, so host and index identify a card.
-        return Source(Device(cluster, node, label("gpu_id"), "", model=label("card_model")), job_id(label("job_id")))
+        return Source(amd.device(cluster, node, label), job_id(label("job_id")))
     uuid = label("UUID") or label("uuid")
     # An instance's own UUID says nothing of its card.
     uuid = uuid if uuid.removeprefix("GPU-").strip("0-") and not uuid.startswith("MIG-") else ""
@@ -123,10 +130,16 @@ def one_cluster_each(sources: list[Source], first_seen: Sequence[float], last_se
 
 def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:
     """Gives every source of one card the same description, whatever became of its labels."""
+    sources = _with_cluster_of_node(sources)
     seen: dict[Device, float] = {}
     for source, moment in zip(sources, last_seen, strict=True):
         seen[source.device] = max(moment, seen.get(source.device, moment))
-    ranked = sorted(seen, key=lambda one: (bool(one.cluster), not is_address(one.node), seen[one], one))
+
+    def rank(device: Device) -> tuple[bool, bool, bool, float, Device]:
+        is_first_partition = device.is_partition and device.instance == amd.FIRST_PARTITION
+        return bool(device.cluster), not is_address(device.node), is_first_partition, seen[device], device
+
+    ranked = sorted(seen, key=rank)
     uuid_at = {one[:3]: one.uuid for one in ranked if one.uuid}
     cluster_of = {one.uuid: one.cluster for one in ranked if one.uuid}
 
@@ -142,6 +155,22 @@ def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:
         for one, key in cards.items()
     }
     return [Source(unified[source.device], source.job_id) for source in sources]
+
+
+def _with_cluster_of_node(sources: list[Source]) -> list[Source]:
+    """AMD's cluster_name comes from the job, so an idle card takes the one that its node's jobs have."""
+    clusters_of_node: dict[str, set[str]] = defaultdict(set)
+    for device, _ in sources:
+        if device.cluster and amd.may_be_amd(device.uuid):
+            clusters_of_node[device.node].add(device.cluster)
+    placed = []
+    for source in sources:
+        device = source.device
+        clusters = clusters_of_node.get(device.node, set())
+        if len(clusters) == 1 and not device.cluster and not source.job_id and amd.may_be_amd(device.uuid):
+            source = Source(device._replace(cluster=min(clusters)), "")
+        placed.append(source)
+    return placed
 
 
 def identify(result: list[dict[str, Any]]) -> Iterator[tuple[str, Source, list[tuple[float, str]]]]:

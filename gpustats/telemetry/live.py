@@ -9,9 +9,10 @@ from time import monotonic, time
 from django.conf import settings
 
 from gpustats.accounting.devices import Device, short_name
+from gpustats.accounting.fractions import PARTITIONS_BY_MODE
 from gpustats.accounting.readings import USE
 from gpustats.accounting.samples import CEILINGS, PERCENTAGES, Metric
-from gpustats.telemetry import dialects
+from gpustats.telemetry import amd, dialects, partitions
 from gpustats.telemetry.breaker import BUDGET, Asker
 from gpustats.telemetry.client import PrometheusError, Series
 from gpustats.telemetry.selectors import Matcher, literal
@@ -90,6 +91,10 @@ def devices(ask: Asker, job_ids: list[str] | None = None) -> list[DeviceNow]:
         found += [one for one in _current(ask(select(names, Matcher(label, "=~", pattern)))) if one.device not in known]
         if {job_id for one in found for job_id in one.job_ids}.issuperset(job_ids):
             break
+    if any(now.device.is_partition for now in found):
+        # A partition's activity depends on the rest of its card, which other jobs may hold.
+        partitioned = Matcher(amd.MODE_LABEL, "=~", f"(?i){'|'.join(PARTITIONS_BY_MODE)}")
+        found = [now for now in found if not now.device.is_partition] + _current(ask(select(names, partitioned)))
     return [one for one in found if not set(one.job_ids).isdisjoint(job_ids)]
 
 
@@ -121,8 +126,10 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
     tries = [(label, exact) for label in dialects.HOST_LABELS[:2]] + [
         (label, f"(?i){exact}") for label in dialects.HOST_LABELS
     ]
+    # Most of an AMD card's partitions have no activity series, but each has its memory.
+    names = dialects.names(*USE, Metric.MEMORY_TOTAL)
     for label, pattern in tries:
-        result += ask(settings.LIVE_FILTER.select(dialects.names(*USE), Matcher(label, "=~", pattern)) + "[5m]")
+        result += ask(settings.LIVE_FILTER.select(names, Matcher(label, "=~", pattern)) + "[5m]")
         if any(series["values"][-1][0] > time() - FRESH for series in result):
             break  # otherwise the node may have changed labels a moment ago
     return [one for one in _current(result) if one.device.node.lower() == wanted]
@@ -131,7 +138,7 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
 def _current(result: list[Series]) -> list[DeviceNow]:
     values: dict[Device, dict[Metric, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
     sightings: dict[Device, list[tuple[float, str]]] = defaultdict(list)
-    for name, source, own in dialects.identify(result):
+    for name, source, own in dialects.identify(partitions.with_own_activity(result)):
         metric = dialects.METRICS[name]
         scale, ceiling = dialects.SCALES[metric], CEILINGS[metric]
         highest = 100 if metric in PERCENTAGES else ceiling
@@ -147,9 +154,9 @@ def _current(result: list[Series]) -> list[DeviceNow]:
         if device.instance or latest[device] > partitioned.get(device.card, 0) + FRESH:
             means = {metric: sum(own.values()) / len(own) for metric, own in values[device].items() if own}
             job_ids = {job_id for moment, job_id in sightings[device] if job_id and moment == latest[device]}
-            use = (
-                means.get(Metric.ENGINE) if device.instance else means.get(Metric.UTILIZATION, means.get(Metric.ENGINE))
-            )
+            use = means.get(Metric.ENGINE)
+            if not device.is_mig:
+                use = means.get(Metric.UTILIZATION, use)
             found.append(DeviceNow(device, sorted(job_ids, key=int), use, _memory(means)))
     return found
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpustats.accounting.samples import Column, Metric, Samples
-from gpustats.telemetry import dialects, screening
+from gpustats.telemetry import dialects, partitions, screening
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
 from gpustats.telemetry.selectors import Filter
 
@@ -18,7 +18,7 @@ REPLY_BUDGET = 20_000_000  # bytes: about 700,000 samples
 FIRST_STEP = 1200
 SHORTEST_STEP = 10
 TIMEOUT = 60
-GROUPS = [*([name] for name in dialects.NVIDIA), list(dialects.AMD)]
+GROUPS = dialects.query_groups()
 
 
 class Reply(NamedTuple):
@@ -103,10 +103,11 @@ class Decoder:
 
     def add(self, result: list[Series], after: int, until: int) -> None:
         by_name: dict[str, list[Series]] = defaultdict(list)
-        for series in result:
+        for series in partitions.with_own_activity(result):
             by_name[series["metric"].pop("__name__")].append(series)
-        for name, group in by_name.items():
-            metric = dialects.METRICS[name]
+        # Of a metric's samples at one moment the first valid one is used, so the preferred name goes first.
+        for name in sorted(by_name, key=list(dialects.METRICS).index):
+            metric, group = dialects.METRICS[name], by_name[name]
             values = [series["values"] for series in group]
             counts = list(map(len, values))
             flat = np.fromiter(map(float, chain.from_iterable(chain.from_iterable(values))), float, 2 * sum(counts))

@@ -91,3 +91,24 @@ tests:
       - expr: cluster:gpu_count:total
         exp_samples:
           - {labels: 'cluster:gpu_count:total{}', value: 2}
+
+  - name: DCGM 4.6's names count once, alone or beside the older ones
+    interval: 1m
+    input_series:
+      - {series: 'DCGM_FI_DEV_GPU_UTIL_RATIO{UUID="GPU-a", hpc_job="1"}', values: '80'}
+      - {series: 'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a", hpc_job="1"}', values: '80'}
+      - {series: 'DCGM_FI_DEV_GPU_UTIL_RATIO{UUID="GPU-b", hpc_job="1"}', values: '20'}
+      - {series: 'DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO{UUID="GPU-c", GPU_I_ID="1", hpc_job="2"}', values: '0.6'}
+      - {series: 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="GPU-c", GPU_I_ID="1", hpc_job="2"}', values: '0.6'}
+      - {series: 'DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO{UUID="GPU-d", GPU_I_ID="1", hpc_job="3"}', values: '0.4'}
+    promql_expr_test:
+      - expr: job:gpu_utilization:current_avg
+        exp_samples:
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="1"}', value: 50}
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="2"}', value: 60}
+          - {labels: 'job:gpu_utilization:current_avg{hpc_job="3"}', value: 40}
+      - expr: job:gpu_count:current
+        exp_samples:
+          - {labels: 'job:gpu_count:current{hpc_job="1"}', value: 2}
+          - {labels: 'job:gpu_count:current{hpc_job="2"}', value: 1}
+          - {labels: 'job:gpu_count:current{hpc_job="3"}', value: 1}
