@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 
 from django.db.models import Exists, OuterRef, Q
 
+from gpustats.accounting.devices import Device
 from gpustats.accounting.measurements import HOUR, Measurement, continues, extend
 from gpustats.accounting.window import NodeKey, Window
-from gpustats.ledger import bulk, capacity, linking, models, node_models, rows
+from gpustats.ledger import bulk, capacity, linking, models, node_clusters, node_models, rows
 from gpustats.ledger.book import Book, Changes
 from gpustats.ledger.summary import QUIET, add_measurement
+from gpustats.telemetry import amd
 
 
 def append(state: models.State, window: Window, changes: Changes) -> None:
@@ -16,6 +18,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     record = _hour(window)
     if record.read_until != window.start:
         return
+    node_clusters.place_idle_nodes(window)
     record.dropped += window.dropped
     _store_by_node(state, window, record, kept=[])
 
@@ -78,6 +81,7 @@ def replace_several(state: models.State, reads: list[tuple[Window, str]], change
 
 def _replace_hour(state: models.State, window: Window, source: str, overwrite: bool) -> list[Measurement]:
     """Stores all but the window's measurements, and returns those that they replace."""
+    node_clusters.place_idle_nodes(window)
     record = _hour(window)
     stored = rows.load(hour=window.hour)
     kept = set() if overwrite else _better_as_stored(stored, window)
@@ -119,12 +123,17 @@ def _better_as_stored(stored: list[Measurement], window: Window) -> set[NodeKey]
     if not kept or not window.nodes:
         return kept
     # Cards that now go by another node name or cluster label would count twice.
-    homes = {device.uuid: key for key, node in window.nodes.items() for device in node.devices if device.uuid}
+    homes = {_card_id(device): key for key, node in window.nodes.items() for device in node.devices}
     for (cluster, node, _), tracks in rows.tracks((node for _, node in kept), window.hour, window.hour + HOUR).items():
-        moves = {homes.get(track.device.uuid, (cluster, node)) for track in tracks} - {(cluster, node)}
+        moves = {homes.get(_card_id(track.device), (cluster, node)) for track in tracks} - {(cluster, node)}
         if any(label == cluster or not label or not cluster for label, _ in moves):
             kept.discard((cluster, node))
     return kept
+
+
+def _card_id(device: Device) -> str | tuple[str, str]:
+    """AMD's cards have no UUID of their own, and go by their place."""
+    return (device.node, device.gpu) if amd.may_be_amd(device.uuid) else device.uuid
 
 
 def _hour(window: Window) -> models.Hour:

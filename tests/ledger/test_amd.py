@@ -130,15 +130,21 @@ def test_the_model_is_a_name_where_there_is_one(card_model, card_series, model):
     assert source.device.model == model
 
 
-def node_with_one_job():
-    """Two cards for three hours. A job has the first from 00:30 to 01:30."""
+def node_with_one_job(start, end):
+    """What a read of this time returns of two cards. A job has the first from 00:30 to 01:30."""
     idle = {"gpu_gfx_activity": 0}
-    return [
+    series = [
         *amd("", 0, idle, T, T + 1800),
         *amd(1, 0, {"gpu_gfx_activity": 90}, T + 1800, T + 5400, cluster_name="hpc"),
         *amd("", 0, idle, T + 5400, T + 3 * HOUR),
         *amd("", 1, idle, T, T + 3 * HOUR),
     ]
+    return [(labels, [pair for pair in samples if start - 60 < pair[0] < end + 60]) for labels, samples in series]
+
+
+def settle_node_with_one_job():
+    for hour in range(T, T + 3 * HOUR, HOUR):
+        settle(node_with_one_job(hour, hour + HOUR), hour, hour + HOUR)
 
 
 def assert_one_node():
@@ -148,16 +154,16 @@ def assert_one_node():
 
 
 def test_idle_cards_stay_in_their_nodes_cluster():
-    settle(node_with_one_job(), T, T + 3 * HOUR)
+    settle_node_with_one_job()
     assert_one_node()
     assert set(Capacity.objects.values_list("cluster", flat=True)) == {"hpc"}
 
 
 def test_a_node_that_was_first_captured_idle_is_one_node():
     for start in range(T, T + 3 * HOUR, 600):
-        append(node_with_one_job(), start, start + 600)
+        append(node_with_one_job(start, start + 600), start, start + 600)
     assert_one_node()
-    settle(node_with_one_job(), T, T + 3 * HOUR)
+    settle_node_with_one_job()
     assert_one_node()
 
 
@@ -179,6 +185,6 @@ def test_a_running_job_on_a_later_partition_has_its_cards_activity():
 
 
 def test_an_idle_node_is_shown_in_its_cluster():
-    settle(node_with_one_job(), T, T + 3 * HOUR)
+    settle_node_with_one_job()
     [now] = node_clusters.place_idle_devices(live.devices(asker(amd("", 0, {"gpu_gfx_activity": 0}))))
     assert now.device.cluster == "hpc"
