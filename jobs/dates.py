@@ -17,6 +17,7 @@ CLOCK = re.compile(
     re.I,
 )
 YEAR_LAST = re.compile(r"(?<![-/.\d])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
+DAY_NUMBER = re.compile(r"[34567]\d{4}(?:[.,]\d+)?")
 MAX_TIME_CHARACTERS = 60
 DEFAULT_DATES = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
 # Slurm's zero and NO_VAL, printed as dates in any time zone.
@@ -79,6 +80,8 @@ class Calendar:
             ) from None
         except (ValueError, OverflowError):
             pass
+        if DAY_NUMBER.fullmatch(value):
+            raise ValueError(f"{value[:40]!r} is a spreadsheet's day number; format that column as a date and time")
         raise ValueError(f"{value[:40]!r} is not a time such as 2026-03-01T12:00:00 or epoch seconds")
 
 

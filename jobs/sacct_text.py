@@ -64,7 +64,7 @@ def _rows(lines: Iterable[str], report: Report) -> Iterator[tuple[int, Row]]:
         if header is not current_header:
             current_header = header
             columns = [(name, at) for at, name in enumerate(header.names) if name in table.KNOWN]
-        yield number, {name: cells[at].strip() for name, at in columns}
+        yield number, {name: cells[at].strip().rstrip("\0") for name, at in columns}
 
 
 def _reject(report: Report, number: int, row: Row, ids: job_ids.Ids | None, error: ValueError) -> None:

@@ -59,6 +59,7 @@ def test_nothing_that_a_time_lacks_is_made_up(start):
     [
         ("101.0", "101.0", "101"), ("101,00", "101,00", "101"), ("101.0", None, "101"), ("101", "1.01E+02", "101"),
         ("1.01E+02", "101", "101"), ("1,234,567", "1,234,567", "1234567"), ("1 234", "1 234", "1234"),
+        ("1.01E+02", "1.01E+02", "101"), ("1,0100E+02", None, "101"), ("101234", "1.01E+05", "101234"),
     ],
 )  # fmt: skip
 def test_a_job_id_may_be_written_as_a_number(shown, raw, job_id):
@@ -66,11 +67,22 @@ def test_a_job_id_may_be_written_as_a_number(shown, raw, job_id):
     assert (run.job_id, run.display_id) == (job_id, job_id)
 
 
-@pytest.mark.parametrize(("shown", "raw"), [("1.01E+02", "1.01E+02"), ("6_5", "1.01E+02"), ("1.234", "1.234")])
+@pytest.mark.parametrize(("shown", "raw"), [("1.01E+05", "1.01E+05"), ("6_5", "1.01E+05"), ("1.234", "1.234")])
 def test_a_job_id_that_cannot_be_recovered_is_reported(shown, raw):
     report = Report()
     assert parse(sacct(dict(JobID=shown, JobIDRaw=raw)), report=report) == []
     assert (report.bad, report.steps) == (1, 0)
+    assert "format that column as text" in report.faults[0]
+
+
+def test_a_day_number_is_refused_as_such():
+    report = Report()
+    assert parse(sacct(dict(Start="46082.5")), report=report) == []
+    assert "day number" in report.faults[0]
+
+
+def test_padding_with_nul_makes_no_other_user():
+    assert parse(sacct(dict(User="ana\0\0")))[0].user == "ana"
 
 
 @pytest.mark.parametrize("elapsed", ["7,200", "7.200", "7\u202f200", "7'200", "7,200.00", "7200.0"])
