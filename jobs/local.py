@@ -19,23 +19,24 @@ class Local:
     conf: str = ""
 
     def ping(self) -> None:
-        self._sacct(source.QUICK, "--jobs=1", "--allocations")
+        self._sacct(source.QUICK, Report(), "--jobs=1", "--allocations")
 
-    def queue(self) -> source.Queue:
+    def queue(self, report: Report | None = None) -> source.Queue:
         """Adds what accounting lacks: held jobs, and the GPUs at sites that record no GPU TRES."""
-        return self._squeue(source.SLOW)
+        return self._squeue(source.SLOW, report or Report())
 
-    def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
+    def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
         where = [f"--clusters={cluster}"] if cluster else []
-        return self._sacct(source.SLOW, f"--starttime=uts{start}", f"--endtime=uts{end}", *where)
+        return self._sacct(source.SLOW, report or Report(), f"--starttime=uts{start}", f"--endtime=uts{end}", *where)
 
     def job(self, job_id: str) -> Record | None:
         selection = f"--jobs={source.raw_id(job_id)}"
+        report = Report()
         try:
-            records = self._squeue(source.QUICK, selection).records
+            records = self._squeue(source.QUICK, report, selection).records
         except NotOffered:
-            records = self._sacct(source.QUICK, selection)
-        return source.latest(records, job_id)
+            records = self._sacct(source.QUICK, report, selection)
+        return source.latest(records, job_id, report)
 
     def cancel(self, record: Record) -> None:
         try:
@@ -45,8 +46,8 @@ class Local:
         except Unreachable as error:
             raise ResultUnknown(str(error)) from None
 
-    def _squeue(self, limit: int, *options: str) -> source.Queue:
-        now, report = int(time.time()), Report()
+    def _squeue(self, limit: int, report: Report, *options: str) -> source.Queue:
+        now = int(time.time())
         try:
             reply = json.loads(self._run(limit, "squeue", "--json", "--all", "--states=all", *options), strict=False)
         except Unreachable:
@@ -59,17 +60,15 @@ class Local:
             if number not in slurm_json.NOTHING_FOUND:
                 raise Unreachable(f"squeue failed ({words}); see that slurmctld runs.")
         records = list(slurm_json.records(reply, report, now))
-        source.log(report)
         return source.Queue.of(slurm_json.cluster(reply), records)
 
-    def _sacct(self, limit: int, *options: str) -> list[Record]:
+    def _sacct(self, limit: int, report: Report, *options: str) -> list[Record]:
         # sacct escapes nothing, so no job's name may be able to hold the delimiter and forge a row.
         delimiter = "".join(secrets.choice("|#~^@!") for _ in range(24))
-        now, report = int(time.time()), Report()
+        now = int(time.time())
         fixed = ["--allusers", "--duplicates", "--parsable2", "--noconvert", f"--format={table.FORMAT}"]
         text = self._run(limit, "sacct", *fixed, f"--delimiter={delimiter}", *options)
         records = list(sacct_text.records(text.split("\n"), UTC, report))
-        source.log(report)
         for record in records:
             record.seen_at = now if record.end is None else record.seen_at
         return records

@@ -45,21 +45,21 @@ class Rest:
             self._ask("slurmdb", "job/1")
         raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_FIX}.")
 
-    def queue(self) -> source.Queue:
+    def queue(self, report: Report | None = None) -> source.Queue:
         now = int(time.time())
         try:
             reply = self._ask("slurm", "jobs", limit=source.SLOW)
         except Unexplained:
             self.ping()  # old versions give no cause
             raise
-        records = self._records(reply, now)
+        records = self._records(reply, now, report)
         return source.Queue.of(slurm_json.cluster(reply), records)
 
-    def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
+    def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
         def ask(first: str, last: str) -> list[Record]:
             now, query = int(time.time()), {"start_time": first, "end_time": last}
             query |= {"cluster": cluster} if cluster else {}
-            return self._records(self._ask("slurmdb", "jobs", query, limit=source.SLOW), now)
+            return self._records(self._ask("slurmdb", "jobs", query, limit=source.SLOW), now, report)
 
         if self._version() >= "v0.0.40":
             return ask(str(start), str(end))
@@ -74,7 +74,8 @@ class Rest:
 
     def job(self, job_id: str) -> Record | None:
         reply = self._ask("slurm", f"job/{source.raw_id(job_id)}")
-        return source.latest(self._records(reply, int(time.time())), job_id)
+        report = Report()
+        return source.latest(self._records(reply, int(time.time()), report), job_id, report)
 
     def cancel(self, record: Record) -> None:
         target, query = self._cancel_target(record)
@@ -105,19 +106,17 @@ class Rest:
         if not task.startswith(f"{record.job_id}_"):
             return record.job_id, {}
         # One task runs under the array's own id.
-        if self._version() == "v0.0.39":
+        if self._version() < "v0.0.40":
             raise NotOffered(
-                f"Job {task} was not cancelled, as slurmrestd v0.0.39 would end its whole array; run `scancel {task}`."
+                f"Job {task} was not cancelled, as slurmrestd {self._version()} would end its whole array; "
+                f"run `scancel {task}`."
             )
         return task, {"flags": "ARRAY_TASK"}
 
-    def _records(self, reply: dict[str, Any], now: int) -> list[Record]:
+    def _records(self, reply: dict[str, Any], now: int, report: Report | None) -> list[Record]:
         if not isinstance(reply.get("jobs"), list) and not slurm_json.errors(reply):
             raise SlurmError(f"{self.url} answered with no list of jobs; check SLURM_SERVER and SLURM_SERVER_PORT.")
-        report = Report()
-        records = list(slurm_json.records(reply, report, now))
-        source.log(report)
-        return records
+        return list(slurm_json.records(reply, report or Report(), now))
 
     def _version(self) -> str:
         for version in () if self.version else VERSIONS:

@@ -1,6 +1,5 @@
 """What slurmrestd and Slurm's own commands both offer."""
 
-import logging
 import re
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,7 +9,6 @@ from jobs.record import Record, Report
 
 QUICK, SLOW = 15, 300  # seconds allowed for one job, and for a list
 DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes|communication", re.I)
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -33,10 +31,11 @@ class Source(Protocol):
     def ping(self) -> None:
         """Returns if Slurm is up and lets us read jobs."""
 
-    def queue(self) -> Queue: ...
+    def queue(self, report: Report | None = None) -> Queue:
+        """Records that cannot be read are left out, here and in `history`, and counted in `report`."""
 
-    def history(self, start: int, end: int, cluster: str = "") -> list[Record]:
-        """Every run that waited or ran in the range, whole."""
+    def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
+        """Every run that waited or ran in the range, whole. Raises TooWide if slurmdbd wants a shorter range."""
 
     def job(self, job_id: str) -> Record | None:
         """The latest run of a raw id, from the controller where that can be asked."""
@@ -55,8 +54,11 @@ def raw_id(job_id: str) -> str:
     return job_id
 
 
-def latest(records: list[Record], job_id: str) -> Record | None:
-    """Asked for an array's own id, Slurm answers with all of its tasks."""
+def latest(records: list[Record], job_id: str, report: Report) -> Record | None:
+    """The latest run of a raw id. Asked for an array's own id, Slurm answers with all of its tasks."""
+    for rejection in report.rejections:
+        if rejection.job_id == job_id:
+            raise SlurmError(f"Slurm's record of job {job_id} cannot be read, as {rejection.reason}.")
     return max((one for one in records if one.job_id == job_id), key=lambda one: one.submit, default=None)
 
 
@@ -84,8 +86,3 @@ def check_range(cause: str) -> None:
             f"slurmdbd turned down the query ({cause}); "
             "raise MaxQueryTimeRange in slurmdbd.conf, or give gpustats' Slurm user AdminLevel=Operator."
         )
-
-
-def log(report: Report) -> None:
-    if report.bad:
-        logger.warning("Skipped %d of Slurm's records, first %s", report.bad, report.faults[0])

@@ -9,17 +9,19 @@ from itertools import islice
 from django.conf import settings
 from django.db.models import Q
 
-from jobs import store
-from jobs.errors import NotOffered, SlurmError
+from jobs import clock, store
+from jobs.errors import NotOffered, SlurmError, TooWide
 from jobs.local import Local
 from jobs.models import Cluster
-from jobs.record import Record
+from jobs.record import Record, Report
 from jobs.rest import Rest
 from jobs.source import Queue, Source
+from jobs.unconfirmed import Doubts
 
 HOUR, DAY = 3600, 86_400
 OVERLAP = 600  # for clocks that differ, and records that reach slurmdbd late
 RECORDS_A_STEP = 5000
+SHORTEST_STEP_SECONDS = 30
 SECOND_LOOKS = 24
 Lock = Callable[[], AbstractContextManager[object]]
 
@@ -51,13 +53,16 @@ class Sync:
     clusters: list[str]  # none: whichever the source answers for
     lock: Lock
     tally: store.Tally = field(default_factory=store.Tally)
+    link: Callable[[], None] = lambda: None  # puts what is stored into the figures, before a cursor passes it
     queue: Queue | None = None
-    is_controller_down: bool = False
+    doubts: Doubts = field(default_factory=Doubts)
     faults: list[SlurmError] = field(default_factory=list)
-    named: set[str] = field(default_factory=set)
+    longest_step: int = DAY  # that slurmdbd has not turned down
 
     def to_now(self) -> None:
-        now = int(time.time())
+        with self.lock():
+            now = int(time.time())
+            clock.take_back_future(now)
         self._read_queue()
         heard = {self.queue.cluster} if self.queue else set()
         for cluster in self.clusters or [""]:
@@ -65,7 +70,7 @@ class Sync:
                 heard |= self._advance(cluster, now)
             except SlurmError as error:
                 self.faults.append(error)
-        if heard and not self.is_controller_down:
+        if heard and not self.doubts.is_controller_down:
             with self.lock():
                 store.give_up(store.unheard(heard, now - OVERLAP))
         self._raise()
@@ -74,8 +79,7 @@ class Sync:
         self._read_queue()
         for cluster in self.clusters or [""]:
             try:
-                for _ in self._steps(cluster, start, min(end, int(time.time()))):
-                    pass
+                self._read_range(cluster, start, min(end, int(time.time())))
             except NotOffered:
                 self.faults.append(
                     NotOffered("Slurm offers no accounting; load past jobs with `gpustats import-jobs`.")
@@ -89,16 +93,27 @@ class Sync:
             raise self.faults[0]
 
     def _read_queue(self) -> None:
+        report = Report()
         try:
-            queue = self.source.queue()
+            self.queue = self.source.queue(report)
         except NotOffered:
-            pass  # accounting will do
+            return  # accounting will do
         except SlurmError as error:
             self.faults.append(error)
-            self.is_controller_down = True
-        else:
-            self.queue = queue
-            self._keep([one for one in queue.records if not self.clusters or one.cluster in ("", *self.clusters)])
+            self.doubts.is_controller_down = True
+            return
+        self.doubts.hear_controller(self.queue, report)
+        wanted = [record for record in self.queue.records if self._is_followed(record.cluster)]
+        self._keep(wanted, report, self.queue.cluster)
+
+    def _is_followed(self, cluster: str) -> bool:
+        return not self.clusters or cluster in ("", *self.clusters)
+
+    @property
+    def named(self) -> set[str]:
+        """The clusters that Slurm has named in this pass."""
+        own = {self.queue.cluster} if self.queue else set()
+        return (self.tally.clusters | own) - {""}
 
     def _advance(self, cluster: str, now: int) -> set[str]:
         """Returns the clusters that are now up to date."""
@@ -113,7 +128,7 @@ class Sync:
         try:
             for reached in self._steps(cluster, min(cursor, now) - OVERLAP, now):
                 self._move(names(), reached)
-            if not self.is_controller_down:
+            if not self.doubts.is_controller_down:
                 self._look_again(cluster, names(), now)
         except NotOffered:
             if self.queue is None or cluster not in ("", self.queue.cluster or cluster):
@@ -122,44 +137,63 @@ class Sync:
         return names()
 
     def _move(self, names: set[str], until: int) -> None:
+        if self.doubts.is_controller_down:
+            return  # the running jobs' time is not in the figures, and slurmdbd has yet to hear of others
+        self.link()
         with self.lock():
             for name in names:
                 Cluster.objects.update_or_create(name=name, defaults={"synced_until": until})
 
     def _steps(self, cluster: str, start: int, end: int) -> Iterator[int]:
-        """Yields how far it has come. Steps lengthen while they hold few records."""
+        """Yields how far it has come. Steps lengthen while they hold few records, as far as slurmdbd allows."""
         step = HOUR
         while start < end:
+            step = min(step, self.longest_step)
             reached = min(start + step, end)
-            count = self._read_history(cluster, start, reached + 1)
+            try:
+                count = self._read_history(cluster, start, reached + 1)
+            except TooWide:
+                self.longest_step = (reached - start) // 2
+                if self.longest_step < SHORTEST_STEP_SECONDS:
+                    self.longest_step = DAY  # for the next cluster
+                    raise
+                continue
             yield reached
             start = reached
-            step = min(step * 2, DAY) if count < RECORDS_A_STEP else max(step // 2, HOUR // 4)
+            step = step * 2 if count < RECORDS_A_STEP else max(step // 2, HOUR // 4)
 
     def _look_again(self, cluster: str, names: set[str], now: int) -> None:
         """A run may have ended before the range that was read: it came from a file, or slurmdbd heard of it late."""
         runs = store.unheard(names, now - OVERLAP).values_list("start", "submit")
         for hour in sorted({(start or submit) // HOUR * HOUR for start, submit in runs})[-SECOND_LOOKS:]:
-            self._read_history(cluster, hour, hour + HOUR)
+            self._read_range(cluster, hour, hour + HOUR)
+
+    def _read_range(self, cluster: str, start: int, end: int) -> None:
+        for _ in self._steps(cluster, start, end):
+            pass
 
     def _read_history(self, cluster: str, start: int, end: int) -> int:
-        records = self.source.history(start, end, cluster)
-        for record in self._unconfirmed(records):
-            record.seen_at = record.start or record.submit
-        self._keep(records)
+        report = Report()
+        records = self.source.history(start, end, cluster, report)
+        self.tally.set_aside |= self.doubts.limit(records, self._own_cluster(records))
+        self._keep(records, report, cluster)
         return len(records)
 
-    def _unconfirmed(self, records: list[Record]) -> list[Record]:
-        """Accounting can show a job as running for ever after the controller has lost it."""
-        unfinished = [one for one in records if one.end is None]
+    def _own_cluster(self, records: list[Record]) -> str | None:
+        """The cluster of the controller that answered. Old versions name none when their queue is empty."""
         if self.queue is None:
-            return unfinished if self.is_controller_down else []
-        names = self.named | {one.cluster for one in records}
-        own = self.queue.cluster or (names.pop() if len(names) == 1 and len(self.clusters) < 2 else None)
-        held = {one.job_id for one in self.queue.records}
-        return [one for one in unfinished if one.cluster == own and one.job_id not in held]
+            return None
+        if self.queue.cluster:
+            return self.queue.cluster
+        names = self.named | {record.cluster for record in records}
+        return names.pop() if len(names) == 1 and len(self.clusters) < 2 else None
 
-    def _keep(self, records: list[Record]) -> None:
-        self.named |= {one.cluster for one in records} - {""}
-        self.named |= {self.queue.cluster} - {""} if self.queue else set()
+    def _keep(self, records: list[Record], report: Report, cluster: str) -> None:
+        """Stores what could be read of one reply, and sets the rest aside."""
         keep(records, self.lock, self.tally)
+        for rejection in report.rejections:
+            if self._is_followed(rejection.cluster):
+                self.tally.set_aside[store.subject(rejection.job_id, rejection.cluster or cluster)] = rejection.reason
+        if unlisted := report.bad - len(report.rejections):
+            reason = f"{unlisted} records of one reply name no job, or are too many to list; {report.faults[0]}"
+            self.tally.set_aside[f"other records of {cluster or 'Slurm'}"] = reason

@@ -1,12 +1,14 @@
-"""Stores Slurm's records under the ledger's lock, and joins them to the measurements."""
+"""Stores Slurm's records under the ledger's lock, and links them to the measurements."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from django.conf import settings
 
 from gpustats.errors import UserError
-from gpustats.ledger import bulk, joining, tasks
+from gpustats.ledger import bulk, joining, set_aside, tasks
+from gpustats.ledger.models import SetAside
 from jobs import sync
 from jobs.errors import SlurmError
 from jobs.record import Record
@@ -14,30 +16,52 @@ from jobs.store import Tally
 
 
 def on_schedule() -> Tally:
-    with _joined() as tally, tasks.recorded("slurm"):
-        sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, bulk.writing, tally).to_now()
+    _require_history()
+    with tasks.recorded("slurm"), _linked() as tally:
+        _sync(tally).to_now()
     return tally
 
 
 def fetch_range(start: float, end: float) -> Tally:
-    with _joined() as tally:
-        sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, bulk.writing, tally).between(int(start), int(end))
+    _require_history()
+    with _linked() as tally:
+        _sync(tally).between(int(start), int(end))
     return tally
 
 
 def load(records: Iterable[Record]) -> Tally:
-    with _joined() as tally:
+    _require_history()
+    with _linked() as tally:
         sync.keep(records, bulk.writing, tally)
     return tally
 
 
-@contextmanager
-def _joined() -> Iterator[Tally]:
+def _require_history() -> None:
     if not settings.HISTORY_ENABLED:
         raise UserError("Stored history is off; set NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN=true to keep it.")
+
+
+def _sync(tally: Tally) -> sync.Sync:
+    return sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, bulk.writing, tally, link=partial(_link, tally))
+
+
+@contextmanager
+def _linked() -> Iterator[Tally]:
+    """Links what the work inside has stored."""
+    notes = SetAside.objects.filter(kind=SetAside.Kind.RECORD)
+    tally = Tally(set_aside_before=set(notes.values_list("subject", flat=True)))
     try:
-        yield Tally()
+        yield tally
     except SlurmError:
-        joining.catch_up()  # what came before the fault is stored
+        _link(tally)  # what came before the fault is stored
         raise
+    _link(tally)
+
+
+def _link(tally: Tally) -> None:
+    """Afterwards, each record that was read is in the figures or is noted as set aside."""
+    # A job stays noted while any of its records is set aside.
+    set_aside.remove(SetAside.Kind.RECORD, tally.recovered - tally.set_aside.keys())
+    tally.recovered.clear()
+    set_aside.add(SetAside.Kind.RECORD, tally.set_aside)
     joining.catch_up()
