@@ -13,6 +13,8 @@ from tests.support import ledger
 from tests.support.cluster import Device, Run, cut, delay, overwrite, publish, relabel
 from tests.support.product import HOUR
 
+pytestmark = pytest.mark.slow
+
 T = 1_767_225_600
 UTIL = "DCGM_FI_DEV_GPU_UTIL"
 # Shrinking a failure takes minutes.

@@ -60,6 +60,7 @@ def assert_same_with_and_without():
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+@pytest.mark.slow
 def test_any_range_gives_the_same_figures(settings, zone):
     settings.TIME_ZONE = zone
     days.catch_up()
@@ -82,6 +83,7 @@ def test_any_range_gives_the_same_figures(settings, zone):
     ],
     ids=["samples", "older samples", "owner", "end", "account", "earlier run", "replace", "price"],
 )
+@pytest.mark.slow
 def test_late_change_shows_at_once_and_after_rebuilding(change):
     days.catch_up()
     change()
@@ -91,6 +93,7 @@ def test_late_change_shows_at_once_and_after_rebuilding(change):
     assert_same_with_and_without()
 
 
+@pytest.mark.slow
 def test_two_builders_that_start_from_different_days_leave_no_gap(monkeypatch):
     build = days._build
 
@@ -119,6 +122,7 @@ def test_most_wasteful_come_first_whether_running_or_not():
         assert list(queries.first(Job.objects.all(), "-wastedGpuHours", count)) == wanted
 
 
+@pytest.mark.slow
 def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     measure("6", "h", START, HOUR)
     for raw_id in "67":

@@ -25,6 +25,7 @@ def findings(*runs, series=None):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_each_code_has_95_percent_precision_and_90_percent_recall(seed):
     rng = random.Random(seed)
     codes = [*TITLES] * 20 + [""] * 60

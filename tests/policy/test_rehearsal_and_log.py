@@ -18,6 +18,7 @@ def rehearse(start, end):
     return output.getvalue().splitlines()
 
 
+@pytest.mark.slow
 def test_the_rehearsal_lists_what_the_live_policy_did(site, cancelled):
     site.job("1", gpus("a"))
     site.job("2", gpus("b"), use=lambda gpu, minute: 70 * (minute in (3, 29)))

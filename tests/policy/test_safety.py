@@ -9,6 +9,8 @@ from tests.policy.site import POWER
 from tests.support.cluster import Device, cut, overwrite
 from tests.support.ledger import gpus, record
 
+pytestmark = pytest.mark.slow
+
 FIRST, SECOND = "first-warning", "second-warning"
 FOREVER = 1e12
 

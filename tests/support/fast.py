@@ -7,7 +7,7 @@ import time
 import pytest
 
 QUICK_PROGRAMS = {"prometheus"}  # it is ready in a fraction of a second
-TEST_LIMIT_CPU_SECONDS = 30
+TEST_LIMIT_CPU_SECONDS = 5
 
 
 class InProcessOnly:

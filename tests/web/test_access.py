@@ -52,6 +52,7 @@ def test_every_route_turns_away_a_stranger(signed_in, jobs):
 
 
 @pytest.mark.parametrize("name", SEES)
+@pytest.mark.slow
 def test_every_route_shows_a_role_its_own_jobs_only(signed_in, jobs, name):
     client = signed_in(name)
     for url, owner in urls(jobs):
@@ -87,6 +88,7 @@ def test_a_researcher_lands_on_their_jobs_and_a_viewer_on_the_overview(signed_in
     assert "Where GPU time went" in text(signed_in("viewer").get("/"))
 
 
+@pytest.mark.slow
 def test_every_page_forbids_inline_script_and_has_none(signed_in, jobs):
     client = signed_in("admin")
     for url, _ in urls(jobs):

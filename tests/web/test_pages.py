@@ -37,6 +37,7 @@ def crawl(client, *urls):
 
 
 @pytest.mark.parametrize("host", [HOSTILE, "a/b?c#d%", "two\nlines", "n1/card"])
+@pytest.mark.slow
 def test_names_and_labels_stay_text(signed_in, add_job, host):
     names = dict.fromkeys(("name", "user", "account", "partition", "cluster"), HOSTILE)
     our_id = add_job("5", ledger.gpus(host, cluster=HOSTILE, model=HOSTILE), nodes="", **names)
@@ -47,6 +48,7 @@ def test_names_and_labels_stay_text(signed_in, add_job, host):
 
 
 @pytest.mark.parametrize("url", ["/", "/jobs", "/nodes", "/usage"])
+@pytest.mark.slow
 def test_whatever_is_typed_in_a_url_is_an_answer_or_a_clear_error(signed_in, jobs, url):
     client = signed_in("admin")
     for name in ("search", "user", "cluster", "from", "to", "range", "by", "ordering", "page", "job"):
@@ -65,6 +67,7 @@ def copy_job(our_id, numbers):
     )
 
 
+@pytest.mark.slow
 def test_lists_make_as_many_queries_for_ten_jobs_as_for_ten_thousand(signed_in, jobs):
     clients = {name: signed_in(name) for name in ("admin", "leader")}
 

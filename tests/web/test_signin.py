@@ -34,6 +34,7 @@ def test_five_failures_stop_a_name_at_that_address_for_a_quarter_of_an_hour():
     assert sign_in().status_code == 302
 
 
+@pytest.mark.slow
 def test_failures_add_up_over_many_names_and_over_many_addresses():
     assert [sign_in("wrong", f"user{n}").status_code for n in range(51)][-2:] == [200, 429]
     assert [sign_in("wrong", address=f"198.51.100.{n}").status_code for n in range(51)][-2:] == [200, 429]
