@@ -26,7 +26,7 @@ def working_watts(device: Device) -> float:
 
 def is_amd(device: Device) -> bool:
     model = gpu_models.find(device.model)
-    return model is not None and model.family.startswith("MI")
+    return model is not None and model.is_amd
 
 
 def stuck_at_zero(devices: list[Device], device: Ints, utilization: Floats, from_engine: Mask, power: Floats) -> Mask:

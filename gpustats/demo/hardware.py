@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from gpustats.accounting import gpu_models
+from gpustats.accounting.fractions import mig_fraction
+
 CLUSTER = "demo-simulated"
 
 
@@ -11,15 +14,19 @@ class Model:
     gres: str
     memory_mib: int
     idle_watts: int
-    max_watts: int
     clock_mhz: int
+
+    @property
+    def max_watts(self) -> float:
+        known_model = gpu_models.find(self.name)
+        assert known_model and known_model.rated_watts
+        return known_model.rated_watts
 
 
 @dataclass(frozen=True)
 class Mig:
     profile: str
     instance_id: int
-    slices: int
     memory_mib: int
 
 
@@ -50,7 +57,7 @@ class Device:
 
     @property
     def fraction(self) -> float:
-        return self.mig.slices / 7 if self.mig else 1
+        return mig_fraction(self.gres, self.node.model.name) or 1
 
     @property
     def memory_mib(self) -> int:
@@ -61,16 +68,16 @@ class Device:
         return self.mig.profile if self.mig else self.node.model.gres
 
 
-H100 = Model("NVIDIA H100 80GB HBM3", "h100", 81_008, 72, 700, 1980)
-A100 = Model("NVIDIA A100-SXM4-80GB", "a100", 81_038, 61, 400, 1410)
-L40S = Model("NVIDIA L40S", "l40s", 45_468, 34, 350, 2520)
-L4 = Model("NVIDIA L4", "l4", 22_478, 16, 72, 2040)
+H100 = Model("NVIDIA H100 80GB HBM3", "h100", 81_008, 72, 1980)
+A100 = Model("NVIDIA A100-SXM4-80GB", "a100", 81_038, 61, 1410)
+L40S = Model("NVIDIA L40S", "l40s", 45_468, 34, 2520)
+L4 = Model("NVIDIA L4", "l4", 22_478, 16, 2040)
 SHARDS_PER_CARD = 4
 MIG_LAYOUT = (
-    Mig("3g.40gb", 2, 3, 40_192),
-    Mig("2g.20gb", 3, 2, 19_968),
-    Mig("1g.10gb", 9, 1, 9_728),
-    Mig("1g.10gb", 10, 1, 9_728),
+    Mig("3g.40gb", 2, 40_192),
+    Mig("2g.20gb", 3, 19_968),
+    Mig("1g.10gb", 9, 9_728),
+    Mig("1g.10gb", 10, 9_728),
 )
 
 NODES = (

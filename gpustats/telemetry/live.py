@@ -18,6 +18,8 @@ from gpustats.telemetry.client import PrometheusError, Series
 from gpustats.telemetry.selectors import Matcher, literal
 
 NOW = (*USE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
+# Most of an AMD card's partitions have no activity series, but each has its memory.
+USE_AND_PARTITION_NAMES = dialects.names(*USE, Metric.MEMORY_TOTAL)
 RULES = ["job:gpu_utilization:current_avg", "job:gpu_memory:current_avg_pct", "job:gpu_count:current"]
 FRESH = 75
 
@@ -126,10 +128,8 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
     tries = [(label, exact) for label in dialects.HOST_LABELS[:2]] + [
         (label, f"(?i){exact}") for label in dialects.HOST_LABELS
     ]
-    # Most of an AMD card's partitions have no activity series, but each has its memory.
-    names = dialects.names(*USE, Metric.MEMORY_TOTAL)
     for label, pattern in tries:
-        result += ask(settings.LIVE_FILTER.select(names, Matcher(label, "=~", pattern)) + "[5m]")
+        result += ask(settings.LIVE_FILTER.select(USE_AND_PARTITION_NAMES, Matcher(label, "=~", pattern)) + "[5m]")
         if any(series["values"][-1][0] > time() - FRESH for series in result):
             break  # otherwise the node may have changed labels a moment ago
     return [one for one in _current(result) if one.device.node.lower() == wanted]

@@ -9,7 +9,7 @@ import requests
 from gpustats.accounting import readings
 from gpustats.accounting.devices import Device
 from gpustats.accounting.samples import CEILINGS, Metric
-from gpustats.telemetry import dialects, live
+from gpustats.telemetry import dialects, live, partitions
 from gpustats.telemetry.client import PrometheusError, Series, prometheus
 from gpustats.telemetry.screening import screen
 from gpustats.telemetry.selectors import Filter, Matcher
@@ -107,7 +107,8 @@ def present(chosen: Filter) -> list[Sighting]:
 
 def recent(chosen: Filter) -> list[Sighting]:
     """The utilization series of the last five minutes, with the true time of each one's last sample."""
-    return _sightings(_ask(f"{chosen.select(USE)}[5m]"))
+    latest = _sightings(_ask(f"{chosen.select(live.USE_AND_PARTITION_NAMES)}[5m]"))
+    return [sighting for sighting in latest if sighting.name in USE]
 
 
 def unreadable(chosen: Filter) -> dict[str, str]:
@@ -116,7 +117,7 @@ def unreadable(chosen: Filter) -> dict[str, str]:
 
 
 def _sightings(result: list[Series]) -> list[Sighting]:
-    result = screen(result).readable
+    result = partitions.with_own_activity(screen(result).readable)
     found = []
     for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
         moment, text = samples[-1]
