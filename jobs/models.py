@@ -7,6 +7,7 @@ class Run(models.Model):
     class Change(models.IntegerChoices):
         """What has happened to the record since its reader last took note."""
 
+        SET_ASIDE = -1  # its reader could not use it, and tries again when it changes
         NONE = 0
         STILL_THERE = 1  # only `seen_at` moved
         CHANGED = 2

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from jobs import gres, values
 
 if TYPE_CHECKING:
+    from jobs.models import Run
     from jobs.record import Record
 
 FIRST_SLURM_RELEASE = int(datetime(2002, 1, 1, tzinfo=UTC).timestamp())
@@ -27,7 +28,7 @@ def check_duration(name: str, seconds: int | None) -> None:
         raise ValueError(f"its {name} time of {seconds} s is impossible")
 
 
-def check(record: "Record") -> None:
+def check(record: "Record | Run") -> None:
     """Raises ValueError with the cause."""
     for field, limit in MAX_NAME_CHARACTERS.items():
         if (length := len(getattr(record, field))) > limit:

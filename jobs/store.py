@@ -51,7 +51,7 @@ def store(records: Sequence[Record], tally: Tally) -> None:
         with transaction.atomic():
             _store_all(records, tally)
     except (DataError, IntegrityError, OperationalError, OverflowError, ValueError) as error:
-        if not _is_fault_of_record(error):
+        if not is_fault_of_record(error):
             raise
         if len(records) > 1:
             middle = len(records) // 2
@@ -62,7 +62,7 @@ def store(records: Sequence[Record], tally: Tally) -> None:
         tally.set_aside[subject(records[0].job_id, records[0].cluster)] = f"the database refused it ({cause})"
 
 
-def _is_fault_of_record(error: Exception) -> bool:
+def is_fault_of_record(error: Exception) -> bool:
     """A database that is down, locked or full would refuse any record, and must fail the whole sync."""
     if not isinstance(error, OperationalError):
         return True

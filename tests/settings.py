@@ -26,3 +26,7 @@ match os.environ.get("TEST_DATABASE", "sqlite"):
 
 with contextlib.chdir(folder), mock.patch.dict(os.environ, database):
     from gpustats.settings import *  # noqa: F403
+
+if not database:
+    # In memory, SQLite has no write-ahead log, so readers and writers would not behave as they do in service.
+    DATABASES["default"]["TEST"] = {"NAME": os.path.join(folder, "test.sqlite3")}  # noqa: F405

@@ -1,10 +1,14 @@
 """Links the runs that Slurm has changed."""
 
 from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import transaction
 
-from gpustats.ledger import bulk, linking, node_models
+from gpustats.errors import first_line
+from gpustats.ledger import bulk, linking, node_models, set_aside
 from gpustats.ledger.book import Book, Changes
-from gpustats.ledger.models import Day, Hold
+from gpustats.ledger.models import Day, Hold, SetAside, State
+from jobs import plausible, store
 from jobs.models import Run
 
 RUNS_AT_ONCE = 2000
@@ -23,9 +27,50 @@ def _link_changed_runs() -> None:
     while changed.exists():
         with bulk.no_garbage_collection(), bulk.writing() as state:
             runs = list(changed[:RUNS_AT_ONCE])
-            prolonged = _prolong([run for run in runs if run.change == Run.Change.STILL_THERE])
-            linking.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
-            Run.objects.filter(id__in=[run.id for run in runs]).update(change=Run.Change.NONE)
+            set_aside.remove(SetAside.Kind.RECORD, map(_subject, runs))
+            for run in runs:
+                try:
+                    plausible.check(run)  # an earlier release may have stored it
+                except ValueError as error:
+                    _set_aside(run, str(error))
+            _link_or_set_aside(state, runs)
+
+
+def _link_or_set_aside(state: State, runs: list[Run]) -> None:
+    """Links runs. If that fails, it tries half of the raw ids at a time, until those at fault are found."""
+    try:
+        with transaction.atomic():
+            _link(state, runs)
+    except (DatabaseError, ArithmeticError, ValueError) as error:
+        if isinstance(error, DatabaseError) and not store.is_fault_of_record(error):
+            raise
+        raw_ids = sorted({run.job_id for run in runs})
+        if len(raw_ids) == 1:
+            for run in runs:
+                _set_aside(run, f"it cannot be linked ({first_line(error)})")
+            _link(state, runs)
+            return
+        first_half = set(raw_ids[: len(raw_ids) // 2])
+        _link_or_set_aside(state, [run for run in runs if run.job_id in first_half])
+        _link_or_set_aside(state, [run for run in runs if run.job_id not in first_half])
+
+
+def _link(state: State, runs: list[Run]) -> None:
+    prolonged = _prolong([run for run in runs if run.change == Run.Change.STILL_THERE])
+    linking.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
+    linked = [run.id for run in runs if run.change != Run.Change.SET_ASIDE]
+    Run.objects.filter(id__in=linked).update(change=Run.Change.NONE)
+
+
+def _set_aside(run: Run, reason: str) -> None:
+    """Keeps a run out of the figures. Its record stays."""
+    run.change = Run.Change.SET_ASIDE
+    run.save(update_fields=["change"])
+    set_aside.add(SetAside.Kind.RECORD, {_subject(run): reason})
+
+
+def _subject(run: Run) -> str:
+    return f"a stored run of {store.subject(run.job_id, run.cluster)}"
 
 
 def _notice_new_fractions() -> None:

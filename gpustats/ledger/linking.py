@@ -116,7 +116,7 @@ class Facts:
                 if one.id not in replaced:
                     self.measurements[one.raw_id].append(one)
                     self.stored_links[one.id] = one.link
-            for run in Run.objects.filter(job_id__in=batch):
+            for run in Run.objects.filter(job_id__in=batch).exclude(change=Run.Change.SET_ASIDE):
                 self.records[run.id] = run
                 self.runs[run.job_id].append(to_slurm_run(run))
             snapshots = models.Snapshot.objects.filter(raw_id__in=batch).order_by("first_seen")

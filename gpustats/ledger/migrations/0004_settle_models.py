@@ -1,5 +1,6 @@
 """Fills in what the ledger now keeps of GPU models, and asks for the runs whose links may change to be linked again."""
 
+import time
 from collections import defaultdict
 
 from django.db import migrations
@@ -37,7 +38,8 @@ def mark_runs(apps, schema_editor):
     of_several_types = holds.annotate(count=Count("id")).filter(count__gt=1).values("run_id")
     # Samples beside a run, and not in it, may come from a clock that differs.
     beside = Measurement.objects.filter(raw_id=OuterRef("job_id"), run__isnull=True)
-    for affected in (Q(id__in=unmeasured_or_mig), Q(id__in=of_several_types), Exists(beside)):
+    in_future = Q(seen_at__gt=time.time() + 2 * 86_400)
+    for affected in (Q(id__in=unmeasured_or_mig), Q(id__in=of_several_types), Exists(beside), in_future):
         Run.objects.filter(affected).update(change=CHANGED)
 
 
