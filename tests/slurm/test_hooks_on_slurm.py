@@ -113,7 +113,7 @@ def test_reconcile_keeps_running_and_suspended_jobs_and_clears_the_rest(cluster,
     shows(node, "gpu01", {"0": [running], "1": [suspended]})
     cluster.run("scontrol", "suspend", suspended)
     (node.maps / "gpu01/3").write_text(f"9999\n{elsewhere}\n")
-    node.hook("reconcile", SLURMD_NODENAME="gpu01", SLURM_CONF=cluster.env["SLURM_CONF"])
+    node.hook("reconcile", SLURMD_NODENAME="gpu01", **cluster.env)  # its PATH has this Slurm's squeue
     assert node.mapped("gpu01") == {"0": [running], "1": [suspended]}
 
 
