@@ -19,6 +19,7 @@ from gpustats.ledger import bulk, doubts, models, timelines
 from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
+RULES_VERSION = 2  # raise it when a finding's rule changes, so that stored findings are worked out again
 MOST_BUCKETS = 10_080  # a week by the minute
 SPARKLINE_POINTS = 24
 UNMEASURED = 255
@@ -44,7 +45,7 @@ def catch_up(budget: float = math.inf) -> None:
 
 
 def _notice_new_thresholds() -> None:
-    thresholds = asdict(settings.FINDING_THRESHOLDS)
+    thresholds = asdict(settings.FINDING_THRESHOLDS) | {"rules": RULES_VERSION}
     if bulk.state().basis.get("thresholds") != thresholds:
         with bulk.writing() as state:
             oldest = models.Timeline.objects.order_by("start").values_list("start", flat=True).first() or 0

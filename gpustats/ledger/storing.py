@@ -149,7 +149,7 @@ def _store_by_node(state: models.State, window: Window, record: models.Hour, kep
     state.horizon = max(state.horizon, window.end)
     chunks = [(window.start, *key, node.timeline) for key, node in window.nodes.items()]
     bulk.write(models.Timeline._meta.db_table, ["start", "cluster", "node", "data"], chunks)
-    events = {(xid.time, *xid.device[:3], ""): xid.code for xid in window.xids}
+    events = {(xid.time, *xid.device[:3], xid.device.instance): xid.code for xid in window.xids}
     key = ["time", "cluster", "node", "gpu", "instance"]
     bulk.write(models.XidEvent._meta.db_table, [*key, "code"], [(*at, code) for at, code in events.items()], key)
     capacity.add(window, kept)

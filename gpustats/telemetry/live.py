@@ -8,8 +8,10 @@ from time import monotonic, time
 
 from django.conf import settings
 
+from gpustats.accounting import contradictions
 from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.fractions import PARTITIONS_BY_MODE
+from gpustats.accounting.measurements import IDLE_BELOW
 from gpustats.accounting.readings import USE
 from gpustats.accounting.samples import CEILINGS, PERCENTAGES, Metric
 from gpustats.telemetry import amd, dialects, partitions
@@ -17,7 +19,7 @@ from gpustats.telemetry.breaker import BUDGET, Asker
 from gpustats.telemetry.client import PrometheusError, Series
 from gpustats.telemetry.selectors import Matcher, literal
 
-NOW = (*USE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
+NOW = (*USE, Metric.POWER, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 # Most of an AMD card's partitions have no activity series, but each has its memory.
 USE_AND_PARTITION_NAMES = dialects.names(*USE, Metric.MEMORY_TOTAL)
 RULES = ["job:gpu_utilization:current_avg", "job:gpu_memory:current_avg_pct", "job:gpu_count:current"]
@@ -128,8 +130,9 @@ def node(ask: Asker, name: str) -> list[DeviceNow]:
     tries = [(label, exact) for label in dialects.HOST_LABELS[:2]] + [
         (label, f"(?i){exact}") for label in dialects.HOST_LABELS
     ]
+    names = [*USE_AND_PARTITION_NAMES, *dialects.names(Metric.POWER)]
     for label, pattern in tries:
-        result += ask(settings.LIVE_FILTER.select(USE_AND_PARTITION_NAMES, Matcher(label, "=~", pattern)) + "[5m]")
+        result += ask(settings.LIVE_FILTER.select(names, Matcher(label, "=~", pattern)) + "[5m]")
         if any(series["values"][-1][0] > time() - FRESH for series in result):
             break  # otherwise the node may have changed labels a moment ago
     return [one for one in _current(result) if one.device.node.lower() == wanted]
@@ -144,7 +147,8 @@ def _current(result: list[Series]) -> list[DeviceNow]:
         highest = 100 if metric in PERCENTAGES else ceiling
         numbers = [(moment, float(text) * scale) for moment, text in own if text != "NaN"]
         values[source.device][metric] |= {at: min(value, highest) for at, value in numbers if 0 <= value <= ceiling}
-        sightings[source.device] += [(moment, source.job_id) for moment, _ in numbers[-1:]]
+        if metric != Metric.POWER:  # it may come from an exporter that knows no jobs
+            sightings[source.device] += [(moment, source.job_id) for moment, _ in numbers[-1:]]
     latest = {device: max(seen)[0] for device, seen in sightings.items() if seen}
     partitioned = {
         device.card: moment for device, moment in sorted(latest.items(), key=lambda p: p[1]) if device.instance
@@ -154,11 +158,18 @@ def _current(result: list[Series]) -> list[DeviceNow]:
         if device.instance or latest[device] > partitioned.get(device.card, 0) + FRESH:
             means = {metric: sum(own.values()) / len(own) for metric, own in values[device].items() if own}
             job_ids = {job_id for moment, job_id in sightings[device] if job_id and moment == latest[device]}
-            use = means.get(Metric.ENGINE)
-            if not device.is_mig:
-                use = means.get(Metric.UTILIZATION, use)
-            found.append(DeviceNow(device, sorted(job_ids, key=int), use, _memory(means)))
+            found.append(DeviceNow(device, sorted(job_ids, key=int), _utilization(device, means), _memory(means)))
     return found
+
+
+def _utilization(device: Device, means: dict[Metric, float]) -> float | None:
+    from_engine = device.is_mig or Metric.UTILIZATION not in means
+    use = means.get(Metric.ENGINE if from_engine else Metric.UTILIZATION)
+    if use is None or use >= IDLE_BELOW:
+        return use
+    can_stick = from_engine or contradictions.is_amd(device)
+    is_stuck = can_stick and means.get(Metric.POWER, 0) > contradictions.working_watts(device)
+    return None if is_stuck else use
 
 
 def _memory(means: dict[Metric, float]) -> float | None:

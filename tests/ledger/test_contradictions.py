@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpustats.telemetry import live
 from tests.support.cluster import Device, Run, publish
 from tests.support.ledger import capture_by_minute, job, settle, window
 from tests.support.product import HOUR, expect
@@ -103,3 +104,18 @@ def test_no_activity_is_idle_where_power_does_not_contradict_it(series):
 
 def test_power_of_zero_is_unknown():
     expect(settled(amd(gpu_gfx_activity=97, gpu_power_usage=0)), avgUtilization=97, energyKwh=None)
+
+
+@pytest.mark.parametrize(
+    ("series", "utilization"),
+    [
+        (engine_at_zero("NVIDIA L4", 70), None),
+        (engine_at_zero("NVIDIA L4", 28), 0),
+        (amd(gpu_gfx_activity=0, gpu_power_usage=285), None),
+    ],
+    ids=["stuck", "at rest", "AMD"],
+)
+def test_live_figures_leave_out_a_stuck_counter(series, utilization):
+    result = [{"metric": dict(labels), "value": [samples[0][0], str(samples[0][1])]} for labels, samples in series]
+    (device,) = live.devices(lambda query: result)
+    assert (device.job_ids, device.utilization) == (["1"], utilization)
