@@ -7,8 +7,9 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from gpustats import command
-from gpustats.ledger import slurm_sync
-from jobs import dates, files, plausible, table, values
+from gpustats.ledger import bulk, set_aside, slurm_sync
+from gpustats.ledger.models import SetAside
+from jobs import dates, files, plausible, store, table, values
 from jobs.record import Record, Report
 
 
@@ -34,6 +35,7 @@ class Command(command.Command):
         self.has_local_times = False
         with _open(file) as stream:
             tally = slurm_sync.load(self.named(files.read(stream, zone, report, order), cluster, report))
+        _note_skipped(report, cluster)
         if report.bad and not tally.read:
             raise CommandError(f"None of the {report.bad} rows can be read; fix them, from {report.faults[0]}.")
         if report.steps and not tally.read:
@@ -61,6 +63,17 @@ class Command(command.Command):
             record.cluster = record.cluster or cluster
             self.has_local_times |= record.utc_offset is not None
             yield record
+
+
+def _note_skipped(report: Report, cluster: str) -> None:
+    """Lets doctor and Status show the jobs whose rows were skipped."""
+    reasons = {}
+    for rejection in report.rejections:
+        subject = store.subject(rejection.job_id, rejection.cluster or cluster)
+        reasons[subject] = f"import-jobs skipped it: {rejection.reason}"
+    if reasons:
+        with bulk.writing():
+            set_aside.add(SetAside.Kind.RECORD, reasons)
 
 
 def _zone(name: str) -> ZoneInfo:
