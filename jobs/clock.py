@@ -28,6 +28,7 @@ def take_back_future(now: int) -> None:
     runs.exclude(seen_at=began).update(
         seen_at=began,
         end=Case(When(state=LOST, then=began), default=F("end")),
+        is_runaway=False,
         change=Run.Change.CHANGED,
     )
 

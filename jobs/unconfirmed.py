@@ -1,9 +1,9 @@
-"""Checks accounting's unfinished runs against the controller, since it can show a job as running for ever."""
+"""Checks accounting's runs against the controller, since accounting can show a job as running for ever."""
 
 import time
 from dataclasses import dataclass, field
 
-from jobs import gres, store
+from jobs import gres, runaways, store
 from jobs.record import Record, Report
 from jobs.source import Queue
 
@@ -14,6 +14,8 @@ RUNAWAY_FIX = "See `sacctmgr show runawayjobs`."
 
 @dataclass
 class Doubts:
+    """What the controller said in one pass of the sync."""
+
     is_controller_down: bool = False
     submit_times: dict[str, int] = field(default_factory=dict)  # of the runs that the controller holds, by raw id
     unreadable_ids: set[str] = field(default_factory=set)  # which it holds too
@@ -28,9 +30,7 @@ class Doubts:
         """Keeps runs that may be over from growing. Returns the runaways with GPUs: the reason, by subject."""
         reasons = {}
         for record in records:
-            if record.end is not None:
-                continue
-            if self.is_controller_down:
+            if self.is_controller_down and record.end is None:
                 _do_not_prolong(record)
                 continue
             reason = self._limit_runaway(record, own_cluster)
@@ -40,8 +40,10 @@ class Doubts:
 
     def _limit_runaway(self, record: Record, own_cluster: str | None) -> str:
         """Returns why the run is a runaway, or "" if it is none."""
-        if record.cluster != own_cluster:
-            return ""
+        if record.end is not None or record.cluster != own_cluster:
+            # No controller can be asked, so its time limit is all there is to go by.
+            runaways.mark(record)
+            return runaways.explain(record) if record.is_runaway else ""
         if self._is_held(record):
             return ""
         _do_not_prolong(record)

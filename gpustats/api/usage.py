@@ -4,7 +4,6 @@ import time
 from typing import Any, TypedDict
 
 from django.conf import settings
-from django.db.models import Max, Min
 from django.http import HttpResponseBase
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -19,12 +18,11 @@ from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, capacity, progress, usage
+from gpustats.ledger import bulk, capacity, progress, slurm_sync, usage
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import KEYS, Line
 from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
-from jobs.models import Cluster, Run
 
 MOST_BUCKETS = 180
 
@@ -97,13 +95,12 @@ def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
     results = sorted(rows.values(), key=lambda one: one["key"])
     if by != "day":
         results.sort(key=lambda one: max(one["gpuHours"], one["allocatedGpuHours"] or 0), reverse=True)
-    synced = Cluster.objects.aggregate(until=Min("synced_until"))["until"]
     return {
         "results": results,
         "currency": settings.CURRENCY,
         "timeZone": settings.TIME_ZONE,
         "capturedUntil": times.iso(progress.captured_until()),
-        "slurmReadUntil": times.iso(synced or Run.objects.aggregate(until=Max("seen_at"))["until"]),
+        "slurmReadUntil": times.iso(slurm_sync.read_until()),
     }
 
 

@@ -5,19 +5,23 @@ from contextlib import contextmanager
 from functools import partial
 
 from django.conf import settings
+from django.db.models import Max
 
 from gpustats.errors import UserError
 from gpustats.ledger import bulk, joining, set_aside, tasks
-from gpustats.ledger.models import SetAside
+from gpustats.ledger.models import SetAside, Task
 from jobs import sync
 from jobs.errors import SlurmError
+from jobs.models import Cluster, Run
 from jobs.record import Record
 from jobs.store import Tally
+
+TASK = "slurm"
 
 
 def on_schedule() -> Tally:
     _require_history()
-    with tasks.recorded("slurm"), _linked() as tally:
+    with tasks.recorded(TASK), _linked() as tally:
         _sync(tally).to_now()
     return tally
 
@@ -34,6 +38,19 @@ def load(records: Iterable[Record]) -> Tally:
     with _linked() as tally:
         sync.keep(records, bulk.writing, tally)
     return tally
+
+
+def read_until() -> int | None:
+    """How far Slurm's records are in the figures, on the cluster that is furthest behind."""
+    cursors = {cluster.name: cluster.synced_until for cluster in Cluster.objects.all() if cluster.synced_until}
+    has_all_cursors = bool(cursors) and cursors.keys() >= set(settings.SLURM_CLUSTERS)
+    if not has_all_cursors and Task.objects.filter(name=TASK).exclude(error="").exists():
+        return None  # the sync has never got through for some cluster
+    if cursors:
+        return min(cursors.values())
+    # Files and backfills move no cursor.
+    last_word: int | None = Run.objects.filter(change=Run.Change.NONE).aggregate(last=Max("seen_at"))["last"]
+    return last_word
 
 
 def _require_history() -> None:

@@ -72,7 +72,7 @@ def notes():
 
 
 def cursor():
-    return Cluster.objects.get(name="hpc").synced_until
+    return slurm_sync.read_until()
 
 
 def test_a_record_that_cannot_be_read_is_set_aside_until_it_can(site):
@@ -138,6 +138,13 @@ def test_when_linking_fails_the_task_fails_and_the_cursor_stays(site, monkeypatc
     assert (cursor(), Task.objects.get(name="slurm").error) == (NOW, "database or disk is full")
     slurm_sync.on_schedule()
     assert (cursor(), Task.objects.get(name="slurm").error, billed_hours()) == (NOW + HOUR, "", {"1": 1})
+
+
+def test_nothing_is_said_to_be_read_while_the_first_sync_fails(site):
+    site.queue, site.widest = [held(1, NOW - HOUR)], 0
+    with pytest.raises(TooWide):
+        slurm_sync.on_schedule()
+    assert (billed_hours(), cursor()) == ({"1": 2}, None)
 
 
 def test_the_cursor_stays_while_the_controller_is_down(site):
@@ -213,3 +220,31 @@ def test_a_job_that_began_after_the_queue_was_read_is_no_runaway(site):
     site.history = [ran(1, NOW)]
     slurm_sync.on_schedule()
     assert (Run.objects.get().state, notes()) == ("RUNNING", {})
+
+
+def limited(job, minutes):
+    return job | {"time": job["time"] | {"limit": number(minutes)}}
+
+
+def test_a_runaway_on_a_cluster_known_only_through_accounting_stops_at_its_time_limit(site, settings):
+    settings.SLURM_CLUSTERS = ["hpc", "south"]
+    site.history = [limited(ran(1, NOW - HOUR, cluster="south"), 120)]
+    for hours_later, billed, state in [(0, 2, "RUNNING"), (48, 4, "UNKNOWN"), (49, 4, "UNKNOWN")]:
+        site.now = NOW + hours_later * HOUR
+        slurm_sync.on_schedule()
+        assert (billed_hours(), Run.objects.get().state) == ({"1": billed}, state)
+    assert "time limit" in notes()["job 1 on south"]
+
+
+def test_a_runaway_with_no_time_limit_or_a_late_end_is_reported(site, settings):
+    settings.SLURM_CLUSTERS = ["hpc", "south"]
+    site.history = [ran(1, NOW - 40 * DAY, cluster="south"), limited(ran(2, NOW - 9 * DAY, NOW - 60), 120)]
+    slurm_sync.on_schedule()
+    assert set(notes()) == {"job 1 on south", "job 2 on hpc"}
+    assert all("billed in full" in reason for reason in notes().values())
+
+
+def test_a_job_that_the_controller_holds_may_pass_its_time_limit(site):
+    site.queue, site.history = [held(1, NOW - DAY)], [limited(ran(1, NOW - DAY), 120)]
+    slurm_sync.on_schedule()
+    assert (billed_hours(), notes()) == ({"1": 48}, {})
