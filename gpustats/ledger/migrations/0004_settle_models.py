@@ -3,13 +3,14 @@
 import time
 from collections import defaultdict
 
+from django.apps.registry import Apps
 from django.db import migrations
 from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q
 
 CHANGED = 2  # Run.Change
 
 
-def fill_node_models(apps, schema_editor):
+def fill_node_models(apps: Apps, schema_editor: object) -> None:
     Measurement, NodeModel = apps.get_model("ledger", "Measurement"), apps.get_model("ledger", "NodeModel")
     seen = Measurement.objects.exclude(model="").values("cluster", "node", "model")
     rows = seen.annotate(first_seen=Min("first"), last_seen=Max("last"), slurm=Min("run__cluster"))
@@ -20,7 +21,7 @@ def fill_node_models(apps, schema_editor):
     NodeModel.objects.bulk_create(node_models, batch_size=1000)
 
 
-def fill_other_models(apps, schema_editor):
+def fill_other_models(apps: Apps, schema_editor: object) -> None:
     Measurement, Job = apps.get_model("ledger", "Measurement"), apps.get_model("ledger", "Job")
     measured = Measurement.objects.filter(job__isnull=False).exclude(model="").exclude(model=F("job__model"))
     others = defaultdict(list)
@@ -30,7 +31,7 @@ def fill_other_models(apps, schema_editor):
         Job.objects.filter(id=job_id).update(other_models="\n".join(["", *sorted(names), ""]))
 
 
-def mark_runs(apps, schema_editor):
+def mark_runs(apps: Apps, schema_editor: object) -> None:
     Measurement, Hold = apps.get_model("ledger", "Measurement"), apps.get_model("ledger", "Hold")
     Run = apps.get_model("jobs", "Run")
     holds = Hold.objects.filter(run__isnull=False).values("run_id")
