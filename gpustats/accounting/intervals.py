@@ -30,7 +30,7 @@ class Intervals:
     def at(self, keys: Ints) -> Ints:
         """The interval in force at each key."""
         source = keys >> SHIFT
-        interval = self.usual[source]
+        interval: Ints = self.usual[source]
         if len(self.varying_keys):
             chosen = np.flatnonzero(self.varies[source])
             latest = np.searchsorted(self.varying_keys, keys[chosen], "right") - 1
