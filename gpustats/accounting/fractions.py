@@ -24,8 +24,17 @@ def mig_fraction(profile: str, model: str) -> float | None:
     match = gpu_models.MIG_PROFILE.search(profile.lower())
     if not match:
         return None
-    card_slices = _slices(model) or _slices_by_profile(f"{match['slices']}g.{match['memory_gb']}gb")
-    return min(int(match["slices"]) / card_slices, 1.0)
+    return min(int(match["slices"]) / (_slices(model) or USUAL_MIG_SLICES), 1.0)
+
+
+@lru_cache(maxsize=1024)
+def gres_fraction(gres_type: str) -> float | None:
+    """The part of a card that a type such as a100_3g.40gb or 1g.6gb stands for. None if it names no profile."""
+    match = gpu_models.MIG_PROFILE.search(gres_type.lower())
+    if match and not _slices(gres_type):
+        card_slices = _slices_by_profile(f"{match['slices']}g.{match['memory_gb']}gb")
+        return min(int(match["slices"]) / card_slices, 1.0)
+    return card_fraction(profile=gres_type, model=gres_type)
 
 
 def _partition_fraction(profile: str, model: str) -> float | None:

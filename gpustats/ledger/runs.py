@@ -3,7 +3,7 @@
 from django.conf import settings
 
 from gpustats.accounting.devices import short_name
-from gpustats.accounting.fractions import card_fraction
+from gpustats.accounting.fractions import gres_fraction
 from gpustats.accounting.matching import Grant, SlurmRun
 from jobs import gres, hostlist
 from jobs.models import Run
@@ -26,5 +26,4 @@ def _grant(kind: str, count: int, nodes: int) -> Grant:
         fraction = fraction or fractions.get(kind.partition(":")[0])
         # Slurm takes a job's shards on one node from one GPU.
         return Grant(kind.partition(":")[2], min(max(nodes, 1), count), fraction and fraction * count)
-    # A type may name both the model and the profile, as a100_3g.40gb does.
-    return Grant(kind, count, count * (fraction or card_fraction(profile=kind, model=kind) or 1))
+    return Grant(kind, count, count * (fraction or gres_fraction(kind) or 1))
