@@ -61,12 +61,14 @@ class Rest:
             query |= {"cluster": cluster} if cluster else {}
             return self._records(self._ask("slurmdb", "jobs", query, limit=source.SLOW), now, report)
 
-        if self._version() >= "v0.0.40":
+        if self._version() >= "v0.0.42":
             return ask(str(start), str(end))
-        # Older versions take only what sacct takes, where "uts" marks epoch seconds.
+        # Older versions take what sacct takes, where "uts" marks epoch seconds, and may refuse a bare number.
         if self.takes_epochs:
             with suppress(Unexplained):
                 return ask(f"uts{start}", f"uts{end}")
+        if self._version() >= "v0.0.40":
+            return ask(str(start), str(end))  # the form that their schema gives
         # An ISO time is read in the server's own zone, which may be any.
         records = ask(_iso(start - 12 * 3600), _iso(end + 14 * 3600))
         self.takes_epochs = False
