@@ -12,7 +12,7 @@ from jobs.rest import Rest
 from jobs.sync import Sync
 from tests.jobs.samples import stored
 from tests.support.services import free_port, wait_until
-from tests.support.slurm import slurm
+from tests.support.slurm import API_VERSION, slurm
 
 FORGED = "a|b\n99|99|lab|root"
 
@@ -96,4 +96,4 @@ def test_a_token_file_is_read_again(lab, tmp_path):
         source.ping()
     (tmp_path / "jwt").write_text(lab.run("scontrol", "token") + "\n")
     source.ping()
-    assert source.version == "v0.0.38"
+    assert source.version == API_VERSION
