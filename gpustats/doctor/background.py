@@ -71,7 +71,7 @@ def set_aside_notes() -> Verdict:
     examples = " ".join(_example(note.subject, note.reason) for note in notes)
     age = max(time.time() - max(note.last_seen for note in notes), 0)
     saw = f"Left out of the figures: {amounts}, last met {in_words(age)} ago. {examples}"
-    fix = "Correct them at their source. Admin lists them under Set aside, where you can delete the notes."
+    fix = "Correct them at their source. You can list or delete the notes from the Status page."
     return Verdict("warning" if age < WARNING_DAYS * times.DAY else "note", saw, fix)
 
 

@@ -10,7 +10,9 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
+from gpustats import distributed
 from gpustats.doctor import background
+from gpustats.ledger import reading
 from gpustats.ledger.capture import capture, rehearse
 from gpustats.ledger.models import SetAside
 from gpustats.telemetry import live, probes, screening
@@ -115,6 +117,26 @@ def test_capture_notes_a_series_once_and_a_dry_run_notes_nothing(source, set_clo
         capture()
         assert SetAside.objects.get().subject == UTILIZATION + '{Hostname="b", gpu="0"}'
     expect(job("1"), gpuHours=hours(1))
+
+
+def test_a_worker_of_a_distributed_backfill_notes_it_too(source, monkeypatch):
+    monkeypatch.setattr(distributed, "close_old_connections", lambda: None)  # it would end the test's transaction
+    write(source, an_hour_of("1", "a") + relabel(an_hour_of("2", "b"), Hostname=TOO_LONG))
+    with reading.reader() as reader:
+        outcome = distributed._read(T, reader.fingerprint, distributed._database_mark(), overwrite=False)
+    assert outcome == distributed.WITH_SAMPLES and SetAside.objects.count() == 7
+    expect(job("1"), gpuHours=hours(1))
+
+
+def test_a_label_that_is_not_utf8_loses_no_time(settings):
+    """VictoriaMetrics stores whatever bytes it is given."""
+    series = UTILIZATION.encode() + b'{Hostname="caf\xe9",gpu="0",hpc_job="2"}'
+    lines = [b"%b 80 %d\n" % (series, moment * 1000) for moment in range(T, T + HOUR, 30)]
+    with services.victoria_metrics() as settings.PROMETHEUS_URL:
+        services.LOCAL.open(f"{settings.PROMETHEUS_URL}/api/v1/import/prometheus", b"".join(lines))
+        services.write_to_victoria(settings.PROMETHEUS_URL, an_hour_of("1", "a"))
+        backfill()
+    expect(job("2"), gpuHours=hours(1), nodeNames=["caf\ufffd"])
 
 
 def test_live_figures_and_doctor_go_on(source):
