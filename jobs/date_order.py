@@ -19,9 +19,10 @@ def decided(rows: Iterable[NumberedRow], calendar: dates.Calendar) -> Iterator[N
     """
     rows = iter(rows)
     for number, row in rows:
-        if any(dates.needs_order(row.get(column, "")) for column in TIME_COLUMNS):
-            yield from _read_ahead(chain([(number, row)], rows), calendar)
-            return
+        for column in TIME_COLUMNS:
+            if dates.needs_order(row.get(column, "")):
+                yield from _read_ahead(chain([(number, row)], rows), calendar)
+                return
         yield number, row
 
 

@@ -60,8 +60,9 @@ class Calendar:
             raise ValueError(f"{value!r} is in the year {written.year}, which is impossible for a Slurm job")
         if written.tzinfo:
             return [Moment(int(written.timestamp()), None)]
-        early, late = written.replace(tzinfo=self.zone), written.replace(tzinfo=self.zone, fold=1)
-        if early.utcoffset() == late.utcoffset():
+        early = datetime.combine(written, written.time(), self.zone)
+        late = early.replace(fold=1)
+        if self.zone.utcoffset(early) == self.zone.utcoffset(late):
             return [_local_moment(early)]
         return sorted([_local_moment(early), _local_moment(late)])
 

@@ -1,7 +1,7 @@
 """Records from the text of `sacct --parsable2`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import product
@@ -18,6 +18,7 @@ WANTED = ("Account", "Partition", "State", "Submit", "NodeList")
 TRES_LIST = re.compile(r"([^=,]+=[\w.-]+(,|$))+")
 # A spreadsheet may drop the seconds, so lengths of time that differ by less than this agree.
 ROUNDING_SECONDS = 60
+UNSET: Sequence[dates.Moment | None] = (None,)
 Row = dict[str, str]
 
 
@@ -146,7 +147,7 @@ def _record(row: Row, ids: job_ids.Ids, calendar: dates.Calendar) -> Record:
 
 def _times(row: Row, calendar: dates.Calendar, lasted: float | None) -> Times:
     """Reads the row's times. When clocks go back, their order and the elapsed time say which hour is meant."""
-    meanings = [calendar.moments(row.get(column, "")) or [None] for column in date_order.TIME_COLUMNS]
+    meanings = [calendar.moments(row.get(column, "")) or UNSET for column in date_order.TIME_COLUMNS]
     choices = [_choice(*moments) for moments in product(*meanings)]
     if len(choices) == 1:
         return choices[0]
