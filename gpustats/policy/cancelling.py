@@ -140,6 +140,7 @@ def _wait_for_end(source: Source, run: Run) -> Record:
             raise ResultUnknown("Slurm no longer shows that run.")
         if record.end is not None:
             return record
+    assert record is not None
     if record.is_accounted:  # which lags behind the controller
         raise ResultUnknown("accounting still shows it as running.")
     return record

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def reopen(apps, schema_editor):
+def reopen(apps: Any, schema_editor: Any) -> None:
     """0.1.0 logged a cancellation as done even if Slurm refused it in silence. The policy's task settles these."""
     runs = apps.get_model("jobs", "Run").objects.exclude(state__in=["CANCELLED", "COMPLETING", "UNKNOWN"])
     for action in apps.get_model("policy", "Action").objects.filter(channel="slurm", outcome="done"):
