@@ -4,7 +4,7 @@ help:
 	@echo "make demo           run the service on a simulated cluster"
 	@echo "make serve          run the service on your Prometheus: PROMETHEUS_URL=http://... make serve"
 	@echo "make test           run the tests"
-	@echo "make test-fast      run the in-process tests, in about a minute"
+	@echo "make test-fast      run the quick in-process tests"
 	@echo "make test-versions  run the Slurm and Prometheus tests on newer versions, as root"
 	@echo "make lint           run the static checks"
 	@echo "make bench          run the benchmarks, in about half an hour; ONLY=cluster for one"

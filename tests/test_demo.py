@@ -129,6 +129,7 @@ def test_there_is_always_a_running_job_to_show():
         assert run.start + 600 < now < run.end - 1200
 
 
+@pytest.mark.slow
 def test_samples_are_the_same_however_time_is_cut():
     cuts = [T - 600, T - 77.7, T, T + 0.001, T + 31, T + 600]
     pieces = [one for start, end in pairwise(cuts) for one in samples(start, end)]

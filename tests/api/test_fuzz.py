@@ -82,12 +82,14 @@ def ask(source, expression):
 @SEEDED
 @given(filters | st.text())
 @example(r'a="\u0008\u000c"')
+@pytest.mark.slow
 def test_a_filter_is_refused_or_suits_prometheus_and_reads_back_the_same(source, text):
     check(source, text)
 
 
 @settings(SEEDED, max_examples=1500)
 @given(patterns)
+@pytest.mark.slow
 def test_a_pattern_is_refused_or_suits_prometheus(source, pattern):
     check(source, f"a=~`{pattern}`")
 

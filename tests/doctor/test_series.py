@@ -39,6 +39,7 @@ def test_victoria_metrics_is_neither_skewed_nor_at_fault(site, settings):
     assert "does not say how long" in found["Capture"]["saw"]
 
 
+@pytest.mark.slow
 def test_an_exporter_that_is_down_is_named_and_the_rest_waits(site, settings):
     target = f"127.0.0.1:{free_port()}"
     with scraping(target, seconds=1) as settings.PROMETHEUS_URL:

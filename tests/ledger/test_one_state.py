@@ -72,6 +72,7 @@ def test_job_that_is_linked_meanwhile_is_billed_once():
     assert 4 < number < 39
 
 
+@pytest.mark.slow
 def test_rollups_that_are_rebuilt_meanwhile_lose_no_day():
     record("1", T - 5 * DAY, T, "a")
 
