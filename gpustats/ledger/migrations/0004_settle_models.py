@@ -35,7 +35,7 @@ def mark_runs(apps: Apps, schema_editor: object) -> None:
     Measurement, Hold = apps.get_model("ledger", "Measurement"), apps.get_model("ledger", "Hold")
     Run = apps.get_model("jobs", "Run")
     holds = Hold.objects.filter(run__isnull=False).values("run_id")
-    unmeasured_or_mig = holds.filter(Q(model="") | Q(kind__regex=r"[0-9]g[._]"))
+    unmeasured_or_mig = holds.filter(Q(model="") | Q(kind__iregex=r"[0-9]g[._]|[cdtq]px"))
     of_several_types = holds.annotate(count=Count("id")).filter(count__gt=1).values("run_id")
     # Samples beside a run, and not in it, may come from a clock that differs.
     beside = Measurement.objects.filter(raw_id=OuterRef("job_id"), run__isnull=True)
