@@ -40,6 +40,9 @@ class Rest:
             pings = self._ask("slurm", "ping").get("pings") or []
             if any(one.get("responding") or "UP" in (one.get("ping"), one.get("pinged")) for one in pings):
                 return
+            for ping in pings:  # Slurm 26.05 gives the cause here
+                if DENIED.search(str(ping.get("status"))):
+                    raise Refused(f"Slurm refused the request ({ping['status']}); {TOKEN_FIX}.")
         # A controller that turns the token down looks like one that is down. slurmdbd says which it is.
         with suppress(Unexplained, Unreachable, NotOffered):
             self._ask("slurmdb", "job/1")
@@ -59,7 +62,13 @@ class Rest:
         def ask(first: str, last: str) -> list[Record]:
             now, query = int(time.time()), {"start_time": first, "end_time": last}
             query |= {"cluster": cluster} if cluster else {}
-            return self._records(self._ask("slurmdb", "jobs", query, limit=source.SLOW), now, report)
+            try:
+                reply = self._ask("slurmdb", "jobs", query, limit=source.SLOW)
+            except Unreachable:
+                with suppress(Unreachable):
+                    self.ping()  # on Slurm 26.05, a bad token looks like a slurmdbd that is down
+                raise
+            return self._records(reply, now, report)
 
         if self._version() >= "v0.0.42":
             return ask(str(start), str(end))
