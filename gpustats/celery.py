@@ -34,7 +34,7 @@ class Scheduler(beat.Scheduler):
 
     def tick(self, *arguments: Any, **options: Any) -> Any:
         for entry in self.schedule.values():
-            if entry.last_run_at > self.app.now():
+            if entry.last_run_at and entry.last_run_at > self.app.now():
                 entry.last_run_at = self.app.now()
                 self.populate_heap()
         return super().tick(*arguments, **options)

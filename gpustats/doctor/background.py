@@ -70,7 +70,7 @@ def set_aside_notes() -> Verdict:
     notes = set_aside.latest(MAX_EXAMPLES)
     examples = " ".join(_example(note.subject, note.reason) for note in notes)
     age = max(time.time() - max(note.last_seen for note in notes), 0)
-    saw = f"Left out of the figures: {amounts}, last met {in_words(age)} ago. {examples}"
+    saw = f"Set aside, or not to be believed: {amounts}, last met {in_words(age)} ago. {examples}"
     fix = "Correct them at their source. You can list or delete the notes from the Status page."
     return Verdict("warning" if age < WARNING_DAYS * times.DAY else "note", saw, fix)
 

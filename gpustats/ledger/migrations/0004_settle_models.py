@@ -12,12 +12,11 @@ CHANGED = 2  # Run.Change
 
 def fill_node_models(apps: Apps, schema_editor: object) -> None:
     Measurement, NodeModel = apps.get_model("ledger", "Measurement"), apps.get_model("ledger", "NodeModel")
-    seen = Measurement.objects.exclude(model="").values("cluster", "node", "model")
-    rows = seen.annotate(first_seen=Min("first"), last_seen=Max("last"), slurm=Min("run__cluster"))
-    node_models = []
-    for row in rows:
-        slurm_cluster = row.pop("slurm") or ""
-        node_models.append(NodeModel(**row, slurm_cluster=slurm_cluster))
+    seen = Measurement.objects.exclude(model="").values_list("cluster", "node", "model")
+    node_models = [
+        NodeModel(cluster=cluster, node=node, model=model, first_seen=first, last_seen=last, slurm_cluster=slurm or "")
+        for cluster, node, model, first, last, slurm in seen.annotate(Min("first"), Max("last"), Min("run__cluster"))
+    ]
     NodeModel.objects.bulk_create(node_models, batch_size=1000)
 
 
