@@ -3,11 +3,11 @@ from typing import Any
 from celery import Celery, beat
 from django.conf import settings
 
-from gpustats import schedule
+from gpustats.scheduling import schedule
 
 PROCESSES = 3  # so that a hung Slurm or mail server leaves capture one
 
-app = Celery("gpustats", broker=settings.REDIS_URL, include=["gpustats.distributed"])
+app = Celery("gpustats", broker=settings.REDIS_URL, include=["gpustats.scheduling.distributed"])
 app.conf.update(
     task_default_queue="gpustats",
     task_ignore_result=True,

@@ -9,8 +9,8 @@ import django
 from django.core.management import CommandError, execute_from_command_line, get_commands, load_command_class
 from django.db import Error as DatabaseError
 
-from gpustats.errors import UserError, first_line
-from gpustats.redaction import redact
+from gpustats.lib.errors import UserError, first_line
+from gpustats.lib.redaction import redact
 from jobs.errors import SlurmError
 
 BORROWED = {"migrate": "Create or upgrade the database", "createsuperuser": "Make an admin who can sign in"}

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from gpustats import datadir
-from gpustats import setting_values as values
 from gpustats.accounting.findings.kinds import Thresholds
-from gpustats.environment import Environment, existing_file, items, number
-from gpustats.errors import UserError
-from gpustats.policy import config as policy
-from gpustats.resources import bundled
+from gpustats.config import idle_policy as policy
+from gpustats.config import parsers as values
+from gpustats.config import paths
+from gpustats.config.environment import Environment, existing_file, items, number
+from gpustats.config.paths import bundled
+from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors
 
 env = Environment(Path(".env"))
-DATA_DIR, SECRET_KEY = datadir.prepare(env.text("GPUSTATS_DATA_DIR"))
+DATA_DIR, SECRET_KEY = paths.prepare(env.text("GPUSTATS_DATA_DIR"))
 
 PROMETHEUS_URL = env.url("PROMETHEUS_URL", "http", "https")
 PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", values.secret, "")
@@ -81,7 +81,7 @@ DATABASES = {
 }
 CACHES = {
     "default": {
-        "BACKEND": "gpustats.cache.SharedCache",
+        "BACKEND": "gpustats.lib.cache.SharedCache",
         "LOCATION": str(DATA_DIR / "cache"),
         "KEY_PREFIX": "gpustats",
         "OPTIONS": {"MAX_ENTRIES": 10_000},
@@ -218,7 +218,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "redacting": {"()": "gpustats.redaction.Formatter", "fmt": "%(asctime)s %(levelname)s %(message)s"},
+        "redacting": {"()": "gpustats.lib.redaction.Formatter", "fmt": "%(asctime)s %(levelname)s %(message)s"},
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "redacting"}},
     "root": {"handlers": ["stderr"], "level": "INFO"},

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from gpustats.deadlines import within
+from gpustats.lib.deadlines import within
 
 
 def test_a_result_or_an_error_reaches_the_caller():

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from gpustats.redaction import redact
+from gpustats.lib.redaction import redact
 from gpustats.telemetry.client import Prometheus, PrometheusError, TooMuch
 from tests.support.services import free_port, prometheus, running
 

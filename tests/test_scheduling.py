@@ -47,7 +47,7 @@ def test_a_worker_captures_again_and_again_and_serve_leaves_it_to(source):
         with serve(product), subprocess.Popen([PROGRAM, "worker"], env=product.env, cwd=product.folder) as worker:
             try:
                 wait_until(lambda: sql(database, repeated), "the worker has captured three times")
-                assert len(product.jobs()) == 5 and not processes(product, "gpustats.schedule")
+                assert len(product.jobs()) == 5 and not processes(product, "gpustats.scheduling.schedule")
                 assert product.get("/api/gpu/report")["data"]["systemMetrics"]["totalJobs"] == 5
             finally:
                 worker.terminate()
@@ -59,11 +59,13 @@ def test_serve_keeps_one_scheduler_however_many_workers_it_has(source):
         Path(product.folder, "numpy.py").write_text("raise SystemExit")  # a script that happens to lie there
         with serve(product):
             wait_until(lambda: len(product.jobs()) == 5, "the jobs are captured")
-            (first,) = processes(product, "gpustats.schedule")
+            (first,) = processes(product, "gpustats.scheduling.schedule")
             its_worker = int(Path(f"/proc/{first}/stat").read_text().rpartition(")")[2].split()[1])
             os.kill(its_worker, signal.SIGKILL)
-            wait_until(lambda: (now := processes(product, "gpustats.schedule")) and first not in now, "another runs")
-            assert len(processes(product, "gpustats.schedule")) == 1
+            wait_until(
+                lambda: (now := processes(product, "gpustats.scheduling.schedule")) and first not in now, "another runs"
+            )
+            assert len(processes(product, "gpustats.scheduling.schedule")) == 1
         wait_until(lambda: not processes(product), "every process has ended")
 
 

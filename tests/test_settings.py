@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpustats.environment import Environment
-from gpustats.errors import UserError
+from gpustats.config.environment import Environment
+from gpustats.lib.errors import UserError
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = 'PROMETHEUS_URL=http://prometheus:9090\nGPUSTATS_BANNER="Café"\n'
@@ -17,7 +17,7 @@ SAMPLE = 'PROMETHEUS_URL=http://prometheus:9090\nGPUSTATS_BANNER="Café"\n'
 def load(folder, expression="None", **settings):
     """Reads the settings in a new process, as start-up does."""
     program = (
-        "from gpustats.errors import UserError\n"
+        "from gpustats.lib.errors import UserError\n"
         "try: from gpustats.settings import *\n"
         "except UserError as error: raise SystemExit(str(error))\n"
         f"print({expression})"

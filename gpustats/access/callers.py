@@ -9,10 +9,10 @@ from django.db import Error as DatabaseError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from gpustats import quick
 from gpustats.access.models import Grant, Role, Token, digest
-from gpustats.errors import first_line
 from gpustats.ledger.models import Job
+from gpustats.lib import quick
+from gpustats.lib.errors import first_line
 
 logger = logging.getLogger(__name__)
 VIEWERS = "viewers"  # the Django group

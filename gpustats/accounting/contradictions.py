@@ -6,9 +6,9 @@ import numpy as np
 
 from gpustats.accounting import gpu_models
 from gpustats.accounting.devices import Device
-from gpustats.accounting.holding import SHIFT, TIME, distinct, firsts
 from gpustats.accounting.measurements import IDLE_BELOW
 from gpustats.accounting.samples import Floats, Ints, Mask
+from gpustats.accounting.step_functions import SHIFT, TIME, distinct, firsts
 
 # An exporter may refresh its values as seldom as every five minutes, however often it is scraped.
 FROZEN_AFTER_SECONDS = 310

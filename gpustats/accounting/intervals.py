@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpustats.accounting.holding import SHIFT, TIME, TIMEOUT_INTERVALS, distinct, firsts
 from gpustats.accounting.samples import Ints, Mask
+from gpustats.accounting.step_functions import SHIFT, TIME, TIMEOUT_INTERVALS, distinct, firsts
 
 DEFAULT_INTERVAL_MS = 30_000
 LONGEST_INTERVAL_MS = 900_000

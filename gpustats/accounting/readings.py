@@ -6,9 +6,9 @@ import numpy as np
 
 from gpustats.accounting import contradictions
 from gpustats.accounting.devices import Device
-from gpustats.accounting.holding import SHIFT, TIME, Steps, firsts, hold_ends
 from gpustats.accounting.intervals import Intervals, find_intervals
 from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated
+from gpustats.accounting.step_functions import SHIFT, TIME, Steps, firsts, hold_ends
 from gpustats.accounting.xids import Reporting, Xid, XidSamples, find_xids
 
 USE = (Metric.UTILIZATION, Metric.ENGINE)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpustats.accounting.holding import SHIFT, TIME, distinct
 from gpustats.accounting.readings import Readings
 from gpustats.accounting.samples import Floats, Ints
+from gpustats.accounting.step_functions import SHIFT, TIME, distinct
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustats.accounting.devices import Device
-from gpustats.accounting.holding import SHIFT, TIME, TIMEOUT_INTERVALS, distinct
 from gpustats.accounting.samples import CEILINGS, Ints, Mask, Metric
+from gpustats.accounting.step_functions import SHIFT, TIME, TIMEOUT_INTERVALS, distinct
 
 # A code whose series was missing for less than this is still the old error.
 REMEMBERED_MS = 600_000

@@ -9,13 +9,13 @@ from django.conf import settings
 from django.core.cache import cache
 from django.db import connection
 
-from gpustats import schedule
 from gpustats.accounting import figures
 from gpustats.api import params
 from gpustats.api.errors import Problem
-from gpustats.environment import boolean
+from gpustats.config.environment import boolean
 from gpustats.ledger import capture, tasks
 from gpustats.ledger.models import Job
+from gpustats.scheduling import schedule
 
 EVERY = 60
 BUDGET = 20  # after a long outage, later calls go on where this one stops

@@ -9,8 +9,8 @@ from django.http import HttpRequest, JsonResponse
 from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.response import Response
 
-from gpustats.errors import UserError
-from gpustats.redaction import redact
+from gpustats.lib.errors import UserError
+from gpustats.lib.redaction import redact
 
 logger = logging.getLogger(__name__)
 

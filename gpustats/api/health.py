@@ -2,8 +2,8 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
-from gpustats import disk
 from gpustats.ledger import bulk
+from gpustats.lib import disk
 
 
 @require_safe

@@ -10,10 +10,10 @@ from typing import Any
 import orjson
 from rest_framework import serializers
 
-from gpustats import times
 from gpustats.accounting.findings.kinds import TITLES
-from gpustats.environment import boolean, items
+from gpustats.config.environment import boolean, items
 from gpustats.ledger import queries
+from gpustats.lib import times
 
 LONGEST_TEXT = 300
 LARGEST_PAGE = 1000

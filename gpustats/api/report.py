@@ -9,7 +9,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import params
@@ -17,6 +16,7 @@ from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.lookup import one_job
 from gpustats.api.schema import described
 from gpustats.ledger import current
+from gpustats.lib import times
 
 
 def _time_range(text: str) -> int:

@@ -7,7 +7,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import params, shapes
@@ -15,6 +14,7 @@ from gpustats.api.auth import required_caller
 from gpustats.api.schema import described
 from gpustats.ledger import current, progress
 from gpustats.ledger.models import Job
+from gpustats.lib import times
 from gpustats.telemetry import live
 
 

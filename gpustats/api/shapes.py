@@ -4,7 +4,6 @@ from typing import TypedDict
 
 from django.conf import settings
 
-from gpustats import times
 from gpustats.accounting import figures
 from gpustats.accounting.devices import Device
 from gpustats.accounting.doubts import Doubt
@@ -16,6 +15,7 @@ from gpustats.ledger import doubts, node_models, usage
 from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from gpustats.lib import times
 from jobs.models import Run
 
 

@@ -10,7 +10,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import params, shapes
@@ -23,6 +22,7 @@ from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import KEYS, Line
 from gpustats.ledger.models import Job
 from gpustats.ledger.queries import JobFilter
+from gpustats.lib import times
 
 MOST_BUCKETS = 180
 

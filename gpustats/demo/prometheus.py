@@ -13,10 +13,10 @@ from pathlib import Path
 import requests
 from django.core.management import CommandError
 
+from gpustats.config.paths import bundled
 from gpustats.demo import remote_write
 from gpustats.demo.processes import Child, answers, direct_session, started
 from gpustats.demo.simulation import samples
-from gpustats.resources import bundled
 
 WINDOW = 3000  # Prometheus refuses a sample that is over an hour behind its newest
 RULE_FILES = ["gpu_utilization.yml", "alerts.yml"]

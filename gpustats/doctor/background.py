@@ -4,12 +4,12 @@ import time
 
 from django.conf import settings
 
-from gpustats import times
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
 from gpustats.doctor.install import LATE
 from gpustats.doctor.verdicts import Verdict, count
 from gpustats.ledger import set_aside
 from gpustats.ledger.models import SetAside, Task
+from gpustats.lib import times
 from gpustats.telemetry import probes
 from jobs.models import Run
 

@@ -9,11 +9,11 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connections
 
-from gpustats.deadlines import within
 from gpustats.doctor import background, install, prometheus, series, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
-from gpustats.errors import UserError, first_line
-from gpustats.redaction import redact
+from gpustats.lib.deadlines import within
+from gpustats.lib.errors import UserError, first_line
+from gpustats.lib.redaction import redact
 from gpustats.telemetry import probes
 from jobs.errors import SlurmError
 

@@ -10,12 +10,12 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 import gpustats.settings
-from gpustats import disk, times
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
+from gpustats.config import idle_policy
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.ledger import bulk, reading
 from gpustats.ledger.models import Task
-from gpustats.policy import config
+from gpustats.lib import disk, times
 from gpustats.telemetry import probes
 
 READ_ELSEWHERE = {"GPUSTATS_TOKEN", "GPUSTATS_GPU_ORDER"}  # by the terminal tools, and by the hooks
@@ -25,7 +25,9 @@ LOW_DISK_BYTES = 100_000_000
 
 def known_names() -> set[str]:
     """From the source, since some settings are read only when another is set."""
-    written = re.findall(r"GPUSTATS_\w*[A-Z0-9]\b", inspect.getsource(gpustats.settings) + inspect.getsource(config))
+    written = re.findall(
+        r"GPUSTATS_\w*[A-Z0-9]\b", inspect.getsource(gpustats.settings) + inspect.getsource(idle_policy)
+    )
     thresholds = [f"GPUSTATS_FINDING_{name.upper()}" for name in vars(settings.FINDING_THRESHOLDS)]
     return {*written, *thresholds, *READ_ELSEWHERE}
 

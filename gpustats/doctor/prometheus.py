@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
 from gpustats.doctor.verdicts import Verdict, some
 from gpustats.ledger import reading
 from gpustats.telemetry import live, probes

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from gpustats import times
 from gpustats.accounting.devices import Device
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
 from gpustats.doctor import labelling
 from gpustats.doctor.verdicts import Verdict, count, some
+from gpustats.lib import times
 from gpustats.telemetry.probes import Sighting
 from jobs import gres, hostlist, sync
 from jobs.errors import NotOffered

@@ -1,9 +1,9 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
-from gpustats import times
 from gpustats.ledger.models import Price, SetAside
-from gpustats.readonly_admin import ReadOnlyAdmin
+from gpustats.lib import times
+from gpustats.lib.readonly_admin import ReadOnlyAdmin
 
 
 @admin.register(Price)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
-from gpustats.errors import UserError
 from gpustats.ledger import bulk, reading, set_aside, storing
 from gpustats.ledger.book import Changes
 from gpustats.ledger.clock import Clock
 from gpustats.ledger.models import Hour, SetAside
+from gpustats.lib.errors import UserError
 from gpustats.telemetry.reader import Reader
 
 LONGEST_YEARS = 10

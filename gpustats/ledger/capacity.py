@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpustats import times
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.window import Window
 from gpustats.ledger import bulk, rows
 from gpustats.ledger.models import Capacity, Job, Node
+from gpustats.lib import times
 
 PARTS = ("busy", "unused", "unlabelled", "free")
 RETIRED_AFTER = 7 * 24 * HOUR  # until then, a silent node is unmeasured capacity

@@ -14,7 +14,6 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import F, Q, Subquery, Sum, Value
 from django.db.models.functions import Greatest
 
-from gpustats import quick
 from gpustats.accounting import figures, timeline
 from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.grid import Grid
@@ -23,6 +22,7 @@ from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, node_clusters, queries, rows
 from gpustats.ledger.models import Job, Measurement, Node, State
 from gpustats.ledger.summary import QUIET
+from gpustats.lib import quick
 from gpustats.telemetry import live
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import PrometheusError

@@ -14,13 +14,13 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Max, Min, Q, Sum
 
-from gpustats import times
 from gpustats.ledger import bulk, node_models, queries
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import KEYS, KeyFunction, Line, key_function
 from gpustats.ledger.models import Day, DayUsage, Job, Price
 from gpustats.ledger.pieces import Amounts, Piece, pieces
 from gpustats.ledger.prices import PriceList
+from gpustats.lib import times
 
 ROLLED_UP = [by for by in KEYS if by != "job"]
 CLOSED_AFTER = 3600  # by when a day's last hour has been settled

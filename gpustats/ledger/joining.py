@@ -4,10 +4,10 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import transaction
 
-from gpustats.errors import first_line
 from gpustats.ledger import bulk, linking, node_models, set_aside
 from gpustats.ledger.book import Book, Changes
 from gpustats.ledger.models import Day, Hold, SetAside, State
+from gpustats.lib.errors import first_line
 from jobs import plausible, store
 from jobs.models import Run
 

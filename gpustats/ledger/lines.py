@@ -7,9 +7,9 @@ from functools import cache
 from operator import add
 from typing import Any
 
-from gpustats import times
 from gpustats.ledger import node_models
 from gpustats.ledger.pieces import Amounts, Piece
+from gpustats.lib import times
 
 KeyFunction = Callable[[Piece], Hashable]
 

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from gpustats import quick, times
 from gpustats.accounting.gpu_models import names_model
 from gpustats.ledger.models import Price
+from gpustats.lib import quick, times
 
 
 class PriceList:

@@ -5,12 +5,12 @@ import math
 
 from django.db.models import Exists, Max, OuterRef
 
-from gpustats import times
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, linking
 from gpustats.ledger.book import Changes
 from gpustats.ledger.models import Hour, Job, Measurement, State
 from gpustats.ledger.summary import QUIET
+from gpustats.lib import times
 
 logger = logging.getLogger(__name__)
 

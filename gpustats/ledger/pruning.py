@@ -5,10 +5,10 @@ import time
 from django.conf import settings
 from django.db.models import Exists, Min, OuterRef, QuerySet
 
-from gpustats import times
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk
 from gpustats.ledger.models import Job, Timeline
+from gpustats.lib import times
 from jobs.models import Run
 
 

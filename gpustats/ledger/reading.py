@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from gpustats.accounting.contradictions import FROZEN_AFTER_SECONDS
-from gpustats.accounting.holding import TIMEOUT_INTERVALS
 from gpustats.accounting.measurements import HOUR
+from gpustats.accounting.step_functions import TIMEOUT_INTERVALS
 from gpustats.accounting.window import Window, measure
-from gpustats.errors import UserError
 from gpustats.ledger import bulk
+from gpustats.lib.errors import UserError
 from gpustats.telemetry.client import prometheus
 from gpustats.telemetry.reader import Pending, Reader
 

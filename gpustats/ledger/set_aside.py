@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from django.db.models import Count
 
-from gpustats import times
 from gpustats.ledger import bulk
 from gpustats.ledger.models import SetAside
+from gpustats.lib import times
 
 MAX_TEXT_CHARACTERS = 300
 KEPT_DAYS = 90  # after it was last met: long enough to explain a quarter's bills

@@ -7,9 +7,9 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Max
 
-from gpustats.errors import UserError
 from gpustats.ledger import bulk, joining, set_aside, tasks
 from gpustats.ledger.models import SetAside, Task
+from gpustats.lib.errors import UserError
 from jobs import sync
 from jobs.errors import SlurmError
 from jobs.models import Cluster, Run

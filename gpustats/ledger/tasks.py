@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.models import F
 
 from gpustats.ledger.models import Task
-from gpustats.redaction import redact
+from gpustats.lib.redaction import redact
 
 MAX_ERROR_CHARACTERS = 1000
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from django.db import Error as DatabaseError
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.errors import UserError, first_line
 from gpustats.ledger import days, joining, pruning, reviews, set_aside, tasks
+from gpustats.lib.errors import UserError, first_line
 
 logger = logging.getLogger(__name__)
 BUDGET = 20  # seconds, for each part

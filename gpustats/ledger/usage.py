@@ -7,8 +7,6 @@ from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
-from gpustats import times
-from gpustats.errors import UserError
 from gpustats.ledger import days, queries
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.lines import Line, add_up
@@ -16,6 +14,8 @@ from gpustats.ledger.models import Job
 from gpustats.ledger.pieces import Amounts, Piece, pieces
 from gpustats.ledger.prices import PriceList
 from gpustats.ledger.queries import JobFilter
+from gpustats.lib import times
+from gpustats.lib.errors import UserError
 
 PER_RUN = ("account", "partition", "qos")  # a requeued job may have changed these
 

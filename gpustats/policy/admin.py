@@ -1,8 +1,8 @@
 from django.contrib import admin
 
+from gpustats.lib.readonly_admin import ReadOnlyAdmin
 from gpustats.policy.messages import clock
 from gpustats.policy.models import Action
-from gpustats.readonly_admin import ReadOnlyAdmin
 
 
 @admin.register(Action)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from django.db import IntegrityError, transaction
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
+from gpustats.lib.redaction import redact
 from gpustats.policy.models import Action, Spell
-from gpustats.redaction import redact
 from jobs.errors import ResultUnknown, SlurmError
 from jobs.models import Run
 

@@ -7,13 +7,13 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from gpustats.access.callers import Caller
-from gpustats.errors import UserError
+from gpustats.config.idle_policy import Policy
 from gpustats.ledger.models import Job
+from gpustats.lib.errors import UserError
+from gpustats.lib.redaction import redact
 from gpustats.policy import audit, decision
-from gpustats.policy.config import Policy
 from gpustats.policy.decision import Step
 from gpustats.policy.models import Action
-from gpustats.redaction import redact
 from jobs import sync
 from jobs.errors import ResultUnknown, SlurmError
 from jobs.models import Run

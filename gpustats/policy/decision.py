@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpustats.policy.config import EXEMPT_BY, Policy
+from gpustats.config.idle_policy import EXEMPT_BY, Policy
 from gpustats.policy.minutes import Minute
 from jobs import gres
 from jobs.models import Run

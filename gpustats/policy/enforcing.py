@@ -6,10 +6,10 @@ from functools import partial
 from django.conf import settings
 from django.db import transaction
 
-from gpustats import times
+from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk, tasks
+from gpustats.lib import times
 from gpustats.policy import audit, cancelling, decision, evidence, sending
-from gpustats.policy.config import Policy
 from gpustats.policy.decision import Progress, Step
 from gpustats.policy.messages import Notice
 from gpustats.policy.models import Action, Spell

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpustats.accounting.measurements import HOUR, IDLE_BELOW
+from gpustats.config.idle_policy import Policy
 from gpustats.ledger import rows
 from gpustats.ledger.models import Measurement
 from gpustats.policy import decision, minutes
-from gpustats.policy.config import Policy
 from jobs.models import Run
 
 Place = tuple[str, str]  # cluster label, node

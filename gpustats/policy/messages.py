@@ -6,8 +6,8 @@ from urllib.parse import quote, urlencode
 
 from django.conf import settings
 
-from gpustats import times
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
+from gpustats.lib import times
 from gpustats.policy import decision
 from gpustats.policy.decision import Step
 from jobs.models import Run

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk
 from gpustats.ledger.reading import LAG
 from gpustats.ledger.runs import to_slurm_run
 from gpustats.policy import decision, evidence
-from gpustats.policy.config import Policy
 from gpustats.policy.decision import Evidence, Progress, Step
 from gpustats.policy.minutes import Minute
 from jobs.models import Run

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 import requests
 from django.contrib.auth.models import User
 
-from gpustats.errors import UserError
-from gpustats.policy.config import ADDRESS, Policy
+from gpustats.config.idle_policy import ADDRESS, Policy
+from gpustats.lib.errors import UserError
 from gpustats.policy.messages import Notice
 
 TIMEOUT = 20

@@ -6,7 +6,7 @@ import time
 
 from django.core.cache import cache
 
-from gpustats.deadlines import within
+from gpustats.lib.deadlines import within
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, Unanswered, prometheus
 from gpustats.telemetry.screening import screen
 

@@ -12,8 +12,8 @@ from prometheus_api_client import PrometheusConnect
 from requests.auth import HTTPBasicAuth
 from urllib3 import Retry
 
-from gpustats.errors import UserError
-from gpustats.redaction import redact
+from gpustats.lib.errors import UserError
+from gpustats.lib.redaction import redact
 
 Series = dict[str, Any]
 

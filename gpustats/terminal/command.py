@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from gpustats import command
+from gpustats.lib import command
 from gpustats.terminal import tools
 from gpustats.terminal.local import Local
 

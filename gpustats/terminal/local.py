@@ -13,7 +13,7 @@ from gpustats.access.models import Role
 from gpustats.api import errors
 from gpustats.api.auth import require_history
 from gpustats.api.rendering import JsonRenderer
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 from gpustats.terminal.source import Source
 
 

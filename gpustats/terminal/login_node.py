@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from gpustats import datadir, environment, setting_values
-from gpustats.errors import UserError
+from gpustats.config import environment, parsers, paths
+from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.remote import Remote
 from gpustats.terminal.tools import TOOLS, add_arguments
@@ -60,7 +60,7 @@ def _server(chosen: str | None) -> Remote | None:
         raise UserError("GPUSTATS_TOKEN is set, but no server is; set GPUSTATS_URL, or give --url.")
     if not token:
         raise UserError("The server needs a token; put one from `gpustats token create` in GPUSTATS_TOKEN.")
-    token = env.get("GPUSTATS_TOKEN", setting_values.secret, "")
+    token = env.get("GPUSTATS_TOKEN", parsers.secret, "")
     is_from_file = not chosen and not os.environ.get("GPUSTATS_URL", "").strip()
     if is_from_file and os.environ.get("GPUSTATS_TOKEN") and DOT_ENV.stat().st_uid not in (0, os.getuid()):
         raise UserError("GPUSTATS_URL comes from another user's .env, so your token was not sent; give --url.")
@@ -69,4 +69,4 @@ def _server(chosen: str | None) -> Remote | None:
 
 def _has_database(env: environment.Environment) -> bool:
     is_named = env.text("SLURM_JOB_METRICS_DATABASE_URL") or env.text("GPUSTATS_DATA_DIR")
-    return bool(is_named) or os.path.exists(datadir.default() / "gpustats.sqlite3")
+    return bool(is_named) or os.path.exists(paths.default() / "gpustats.sqlite3")

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 from gpustats.terminal.source import Source, Unavailable
 
 TIMEOUT = (5, 120)

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from typing import Any
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 
 Shape = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.job import device_name, title
 from gpustats.terminal.source import Shape, Source, Unavailable, only_cluster

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number
 from gpustats.terminal.source import Shape, Source

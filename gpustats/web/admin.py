@@ -1,7 +1,7 @@
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 
-from gpustats.readonly_admin import ReadOnlyAdmin
+from gpustats.lib.readonly_admin import ReadOnlyAdmin
 
 
 @admin.register(LogEntry)

@@ -3,10 +3,10 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from gpustats.errors import UserError
 from gpustats.ledger import bulk
 from gpustats.ledger.capture import Outcome, capture, rehearse
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
+from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors
 from tests.support.cluster import Run, cut, publish
 from tests.support.ledger import gpus, hours, job, jobs, read_back

@@ -10,11 +10,11 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from gpustats import distributed
 from gpustats.doctor import background
 from gpustats.ledger import reading
 from gpustats.ledger.capture import capture, rehearse
 from gpustats.ledger.models import SetAside
+from gpustats.scheduling import distributed
 from gpustats.telemetry import live, probes, screening
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.selectors import Filter

@@ -4,11 +4,11 @@ import pytest
 from django.contrib.auth.models import User
 
 from gpustats.doctor import background
-from gpustats.errors import UserError
 from gpustats.ledger import days, joining, pruning, reviews, set_aside, tasks, upkeep
 from gpustats.ledger.capture import capture
 from gpustats.ledger.models import SetAside, Task
-from gpustats.times import DAY
+from gpustats.lib.errors import UserError
+from gpustats.lib.times import DAY
 from jobs.models import Run
 from tests.support.product import MIDNIGHT as T
 from tests.test_metrics import Scrape

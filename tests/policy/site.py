@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
+from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk
 from gpustats.ledger.reading import LAG
 from gpustats.policy import enforcing
-from gpustats.policy.config import Policy
 from gpustats.policy.models import Action
 from jobs.models import Run as SlurmRun
 from tests.support import ledger

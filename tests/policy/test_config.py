@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from gpustats.environment import Environment
-from gpustats.errors import UserError
-from gpustats.policy import config
+from gpustats.config import idle_policy
+from gpustats.config.environment import Environment
+from gpustats.lib.errors import UserError
 
 ON = {"IDLE_POLICY": "warn", "SMTP_URL": "smtp://hpc:p%40ss@127.0.0.1", "MAIL_FROM": "HPC <hpc@example.org>"}
 
@@ -13,7 +13,7 @@ ON = {"IDLE_POLICY": "warn", "SMTP_URL": "smtp://hpc:p%40ss@127.0.0.1", "MAIL_FR
 def read(has_slurm=True, **values):
     env = Environment(Path("/nonexistent"))
     env.values = {f"GPUSTATS_{name}": value for name, value in values.items() if value}
-    return config.read(env, has_slurm)
+    return idle_policy.read(env, has_slurm)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,6 @@ def test_the_webhook_and_the_mail_password_are_secrets():
 
 
 def test_every_setting_is_documented():
-    used = re.findall(r'env\.\w+\("(\w+)"', Path(config.__file__).read_text())
+    used = re.findall(r'env\.\w+\("(\w+)"', Path(idle_policy.__file__).read_text())
     manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     assert used and [name for name in used if f"| `{name}` |" not in manual] == []

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpustats import schedule
 from gpustats.ledger import rows
+from gpustats.scheduling import schedule
 from jobs.models import Run
 from tests.policy.site import POWER
 from tests.support.cluster import Device, cut, overwrite

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from gpustats.accounting.durations import in_words
 from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 from gpustats.accounting.samples import Floats
-from gpustats.accounting.words import in_words
 
 BLIP = 45  # seconds of work that starting CUDA or probing a device may take
 LAGGING = 0.65  # of its peers' use

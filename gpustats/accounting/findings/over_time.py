@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from gpustats.accounting.durations import in_words
 from gpustats.accounting.findings.across_devices import BLIP
 from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 from gpustats.accounting.samples import Floats, Mask
-from gpustats.accounting.words import in_words
 
 ALWAYS_TOO_LONG = 3600  # seconds idle at either end, however long the job
 FEWEST_WAITS = 4

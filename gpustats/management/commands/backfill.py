@@ -8,13 +8,13 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.progress import track
 
-from gpustats import command, times
 from gpustats.accounting.measurements import HOUR
-from gpustats.environment import number
+from gpustats.config.environment import number
 from gpustats.ledger import backfill, progress, reading, set_aside, slurm_sync, upkeep
 from gpustats.ledger.book import Changes
 from gpustats.ledger.models import SetAside
-from gpustats.redaction import redact
+from gpustats.lib import command, times
+from gpustats.lib.redaction import redact
 from jobs.errors import SlurmError
 
 
@@ -44,7 +44,7 @@ class Command(command.Command):
             progress.take_back_future(int(began), Changes())
             wanted = hours if replace else backfill.unread(source, hours)
             if distributed:
-                from gpustats.distributed import spread  # Celery is slow to import
+                from gpustats.scheduling.distributed import spread  # Celery is slow to import
 
                 work = spread(wanted, source.fingerprint, replace, pause)
             else:

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command
 from gpustats.doctor import checks
+from gpustats.lib import command
 from gpustats.terminal import screen
 
 STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "fault": "bold red", "skipped": "dim"}

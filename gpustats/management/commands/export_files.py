@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command
-from gpustats.resources import bundled
+from gpustats.config.paths import bundled
+from gpustats.lib import command
 
 FOLDERS = ["slurm_hooks", "infra"]
 

@@ -16,7 +16,7 @@ from django.db import connections
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
-from gpustats import command
+from gpustats.lib import command
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -90,7 +90,7 @@ def _keep_schedule() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         while True:
             # With our own import path, so that no script in the working folder can shadow a module.
-            program = [sys.executable, "-P", "-m", "gpustats.schedule"]
+            program = [sys.executable, "-P", "-m", "gpustats.scheduling.schedule"]
             env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             with subprocess.Popen(program, stdin=subprocess.PIPE, env=env, start_new_session=True) as scheduler:
                 scheduler.wait()

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.core.management.base import CommandError
 from django.db import connections
 
-from gpustats import command
+from gpustats.lib import command
 
 
 class Command(command.Command):

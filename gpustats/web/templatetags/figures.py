@@ -8,9 +8,9 @@ from django import template
 from django.conf import settings
 from django.urls import reverse
 
-from gpustats import times
-from gpustats.accounting.words import in_words
+from gpustats.accounting.durations import in_words
 from gpustats.ledger.reviews import UNMEASURED
+from gpustats.lib import times
 
 register = template.Library()
 UNKNOWN = "–"

@@ -7,13 +7,13 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.window import NodeKey
 from gpustats.api import params
 from gpustats.api.errors import Problem
 from gpustats.ledger import capacity, current, queries
 from gpustats.ledger.models import Node, XidEvent
+from gpustats.lib import times
 from gpustats.telemetry.live import DeviceNow
 from gpustats.web.pages import page
 from gpustats.web.templatetags.figures import level

@@ -6,7 +6,6 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from gpustats import times
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import params, usage
@@ -14,6 +13,7 @@ from gpustats.api.errors import Problem
 from gpustats.ledger import queries
 from gpustats.ledger import usage as ledger_usage
 from gpustats.ledger.consistency import one_state
+from gpustats.lib import times
 from gpustats.web import charts, ranges
 from gpustats.web.pages import history_page
 

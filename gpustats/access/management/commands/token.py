@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command, times
 from gpustats.access.models import Role, Token
+from gpustats.lib import command, times
 
 
 def expiry(text: str) -> datetime:

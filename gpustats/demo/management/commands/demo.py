@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.core.management import CommandError, CommandParser
 
-from gpustats import command
 from gpustats.demo import prometheus, slurmrestd
 from gpustats.demo.series import SCRAPE_SECONDS
 from gpustats.demo.service import BANNER, Service
 from gpustats.demo.workload import HOUR, example_run
+from gpustats.lib import command
 
 MOST_HOURS = 14 * 24  # within Prometheus's default retention
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

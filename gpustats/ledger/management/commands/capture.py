@@ -3,10 +3,10 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from gpustats import command
 from gpustats.accounting import figures
 from gpustats.ledger import capture, set_aside, upkeep
 from gpustats.ledger.models import SetAside
+from gpustats.lib import command
 
 
 class Command(command.Command):

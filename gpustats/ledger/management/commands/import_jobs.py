@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command
 from gpustats.ledger import bulk, set_aside, slurm_sync
 from gpustats.ledger.models import SetAside
+from gpustats.lib import command
 from jobs import dates, files, plausible, store, table, values
 from jobs.record import Record, Report
 

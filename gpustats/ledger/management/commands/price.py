@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
 from django.db import transaction
 
-from gpustats import command
 from gpustats.ledger.models import Price
+from gpustats.lib import command
 
 
 def day(text: str) -> date:

@@ -1,7 +1,7 @@
 from typing import Any
 
-from gpustats import command
 from gpustats.ledger import slurm_sync
+from gpustats.lib import command
 
 
 class Command(command.Command):

@@ -5,10 +5,10 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats import command
+from gpustats.accounting.durations import in_words
 from gpustats.accounting.measurements import HOUR
-from gpustats.accounting.words import in_words
 from gpustats.ledger.models import Measurement
+from gpustats.lib import command
 from gpustats.policy import rehearsal
 from gpustats.policy.decision import Step
 from gpustats.policy.messages import clock, plain

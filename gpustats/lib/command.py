@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from gpustats import times
+from gpustats.lib import times
 
 
 class Command(BaseCommand):

@@ -19,11 +19,11 @@ from django.db import close_old_connections
 from django.db.migrations.recorder import MigrationRecorder
 from kombu.exceptions import OperationalError
 
-from gpustats import times
 from gpustats.celery import PROCESSES, app
-from gpustats.errors import UserError
 from gpustats.ledger import backfill, reading
-from gpustats.redaction import redact
+from gpustats.lib import times
+from gpustats.lib.errors import UserError
+from gpustats.lib.redaction import redact
 
 logger = logging.getLogger(__name__)
 LAPSES_AFTER = 6

@@ -7,7 +7,7 @@ from zoneinfo import available_timezones
 
 import environ
 
-from gpustats.environment import items, url
+from gpustats.config.environment import items, url
 
 
 def database(text: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from django.db import Error as DatabaseError
 from django.db import close_old_connections
 from django.utils.module_loading import import_string
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 from jobs.errors import SlurmError
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The data folder, and the secret key that lives in it."""
+"""Where files are: the data folder with its secret key, and the folders that come with the package."""
 
 import os
 import secrets
@@ -6,7 +6,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def bundled(folder: str) -> Path:
+    """A top-level folder of the project, which a wheel carries inside the package."""
+    packed = PACKAGE / "bundled" / folder
+    return packed if packed.is_dir() else PACKAGE.parent / folder
 
 
 def default() -> Path:

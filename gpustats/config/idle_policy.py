@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from email.utils import parseaddr
 from urllib.parse import unquote, urlsplit
 
-from gpustats import times
 from gpustats.accounting import gpu_models
-from gpustats.environment import Environment, items, number
-from gpustats.errors import UserError
+from gpustats.config.environment import Environment, items, number
+from gpustats.lib import times
+from gpustats.lib.errors import UserError
 
 EXEMPT_BY = ("user", "account", "partition", "qos")
 DOMAIN = r"[A-Za-z0-9]+([.-]+[A-Za-z0-9]+)*"

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
-from gpustats.errors import UserError
+from gpustats.lib.errors import UserError
 
 T = TypeVar("T")
 OURS = re.compile(r"\s*(export\s+)?(GPUSTATS_|GPU_METRICS_|PROMETHEUS_|SLURM_|REDIS_|NEXT_PUBLIC_ENABLE_)\w*", re.I)
