@@ -8,7 +8,7 @@ from django.core.cache import cache
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpustats.access.models import Token
-from gpustats.ledger import bulk, tasks
+from gpustats.ledger import bulk, task_status
 from gpustats.ledger.models import Hour, Timeline
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, cut, publish
@@ -91,7 +91,7 @@ def test_a_new_site_has_no_lag_or_coverage_rather_than_zero(client):
 
 
 def test_promtool_finds_no_fault(client, recorded):
-    with tasks.recorded("capture"):
+    with task_status.recorded("capture"):
         pass
     done = subprocess.run(["promtool", "check", "metrics"], input=Scrape(client).text, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -144,9 +144,9 @@ def test_counters_survive_pruning_and_a_lost_cache(client, recorded):
 
 def test_capture_figures_are_fresh_while_the_totals_are_kept(client, recorded, django_assert_max_num_queries):
     assert Scrape(client).by("capture_lag_seconds")[None] > HOUR
-    with tasks.recorded("capture"):
+    with task_status.recorded("capture"):
         captured_until(cursor := int(time.time()))
-    with pytest.raises(OSError), tasks.recorded("capture"):
+    with pytest.raises(OSError), task_status.recorded("capture"):
         raise OSError("no route")
     Hour.objects.update(dropped=4)
 

@@ -13,7 +13,8 @@ from gpustats.accounting import figures
 from gpustats.api import params
 from gpustats.api.errors import Problem
 from gpustats.config.environment import boolean
-from gpustats.ledger import capture, tasks
+from gpustats.ledger import task_status
+from gpustats.ledger.ingest import capture
 from gpustats.ledger.models import Job
 from gpustats.scheduling import schedule
 
@@ -62,12 +63,12 @@ def reply(dry_run: bool = False, cluster: str | None = None) -> Reply:
         new = sum(is_new for _, is_new in found)
         debug: Debug = {"jobs": [_debug_job(job, is_new) for job, is_new in found]}
         return {**_summary(capture.Outcome(new, len(found) - new, 0)), "dryRun": True, "debug": debug}
-    if wait := tasks.claim("capture by POST", EVERY):
+    if wait := task_status.claim("capture by POST", EVERY):
         raise _too_soon("A capture was asked for less than a minute ago", wait)
     try:
         done = capture.capture(BUDGET)
     except Exception:
-        tasks.release("capture by POST")
+        task_status.release("capture by POST")
         raise
     # A site that captures from cron may run no scheduler.
     threading.Thread(target=_upkeep, daemon=True).start()
@@ -75,7 +76,7 @@ def reply(dry_run: bool = False, cluster: str | None = None) -> Reply:
 
 
 def _upkeep() -> None:
-    schedule.run("gpustats.ledger.upkeep.on_schedule")
+    schedule.run(schedule.UPKEEP)
     connection.close()
 
 

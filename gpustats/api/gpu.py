@@ -13,8 +13,9 @@ from gpustats.api.auth import OriginalRoutes, caller_of, require_history
 from gpustats.api.errors import Problem
 from gpustats.api.lookup import one_job
 from gpustats.api.schema import described
-from gpustats.ledger import current, usage
+from gpustats.ledger import current
 from gpustats.ledger.models import Job
+from gpustats.ledger.usage import totals as usage
 
 
 class GpuParams(params.RangeParams):

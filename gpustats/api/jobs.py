@@ -15,7 +15,7 @@ from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, queries, reviews, timelines
+from gpustats.ledger import bulk, job_search, reviews, timelines
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
 
@@ -42,10 +42,10 @@ class JobListView(APIView):
         jobs = params.to_filter(asked).apply(visible_jobs(required_caller(request)))
         ordering, limit = asked["ordering"], asked["limit"]
         if asked.get("format") == "csv":
-            return jobs_csv(queries.ordered(jobs, ordering))
+            return jobs_csv(job_search.ordered(jobs, ordering))
         after = asked["cursor"][1:] if "cursor" in asked else None
         with one_state():
-            found = list(queries.ordered(jobs, ordering, after)[: limit + 1])
+            found = list(job_search.ordered(jobs, ordering, after)[: limit + 1])
             page: Page = {"results": shapes.job_shapes(found[:limit]), "next": None}
         if len(found) > limit:
             cursor = params.to_cursor(ordering, vars(found[limit - 1])["rank"], found[limit - 1].id)
@@ -72,7 +72,7 @@ def detail(job: Job, timeline: timelines.JobTimeline) -> Detail:
     return {
         **shapes.job_shapes([job])[0],
         "devices": [shapes.device_shape(series) for series in timeline.devices],
-        "runs": [shapes.run_shape(run) for run in queries.runs_of(job)],
+        "runs": [shapes.run_shape(run) for run in job_search.runs_of(job)],
         "findings": [shapes.finding_shape(finding) for finding in reviews.findings(job)],
     }
 
@@ -83,7 +83,7 @@ def jobs_csv(jobs: QuerySet[Job]) -> HttpResponseBase:
 
 
 def visible_job(caller: Caller, our_id: int) -> Job:
-    job = queries.by_our_id(visible_jobs(caller), min(our_id, 2**63 - 1))
+    job = job_search.by_our_id(visible_jobs(caller), min(our_id, 2**63 - 1))
     if job is None:
         raise Problem(404, "There is no such job.")
     return job

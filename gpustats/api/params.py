@@ -12,7 +12,7 @@ from rest_framework import serializers
 
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.config.environment import boolean, items
-from gpustats.ledger import queries
+from gpustats.ledger import job_search
 from gpustats.lib import times
 
 LONGEST_TEXT = 300
@@ -50,7 +50,7 @@ def _shared(params: type[Params]) -> Params:
 
 
 def job_id() -> Text:
-    return Text("A Slurm job id: 123, 123_4 or 123+1", queries.clean_job_id)
+    return Text("A Slurm job id: 123, 123_4 or 123+1", job_search.clean_job_id)
 
 
 class ClusterParams(Params):
@@ -90,15 +90,15 @@ class FilterParams(RangeParams):
     format = serializers.ChoiceField(["json", "csv"], required=False)
 
 
-def to_filter(params: Mapping[str, Any]) -> queries.JobFilter:
-    return queries.JobFilter(**{field.name: params.get(field.name) for field in fields(queries.JobFilter)})
+def to_filter(params: Mapping[str, Any]) -> job_search.JobFilter:
+    return job_search.JobFilter(**{field.name: params.get(field.name) for field in fields(job_search.JobFilter)})
 
 
 def _ordering(text: str) -> str:
-    for name in queries.ORDERINGS:
+    for name in job_search.ORDERINGS:
         if re.sub(r"^-|_", "", text).lower() == name.lower():
             return f"-{name}" if text.startswith("-") else name
-    raise ValueError(f"It must be one of {', '.join(queries.ORDERINGS)}, with - before it for descending")
+    raise ValueError(f"It must be one of {', '.join(job_search.ORDERINGS)}, with - before it for descending")
 
 
 def to_cursor(ordering: str, rank: object, our_id: int) -> str:
@@ -108,7 +108,7 @@ def to_cursor(ordering: str, rank: object, our_id: int) -> str:
 def _cursor(text: str) -> tuple[str, Any, int]:
     try:
         ordering, rank, our_id = orjson.loads(base64.urlsafe_b64decode(text + "=="))
-        is_text = ordering.lstrip("-") in queries.TEXT_ORDERINGS
+        is_text = ordering.lstrip("-") in job_search.TEXT_ORDERINGS
         fits = rank.find("\0") < 0 if is_text else abs(rank) < 2**63
         if fits and isinstance(our_id, int) and 0 < our_id < 2**63:
             return ordering, rank, our_id
@@ -118,7 +118,7 @@ def _cursor(text: str) -> tuple[str, Any, int]:
 
 
 class ListParams(FilterParams):
-    ordering = Text(f"One of {', '.join(queries.ORDERINGS)}; - before it reverses", _ordering, default="-start")
+    ordering = Text(f"One of {', '.join(job_search.ORDERINGS)}; - before it reverses", _ordering, default="-start")
     limit = serializers.IntegerField(min_value=1, max_value=LARGEST_PAGE, default=100)
     cursor = Text("From a `next` link", _cursor, max_length=None)
 

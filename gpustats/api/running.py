@@ -12,7 +12,8 @@ from gpustats.accounting import figures
 from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.schema import described
-from gpustats.ledger import current, progress
+from gpustats.ledger import current
+from gpustats.ledger.ingest import progress
 from gpustats.ledger.models import Job
 from gpustats.lib import times
 from gpustats.telemetry import live

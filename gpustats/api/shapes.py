@@ -11,10 +11,11 @@ from gpustats.accounting.findings.kinds import TITLES, Finding
 from gpustats.accounting.grid import means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import doubts, node_models, usage
+from gpustats.ledger import doubts, node_models
 from gpustats.ledger.models import Job
-from gpustats.ledger.pieces import Amounts
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from gpustats.ledger.usage import totals as usage
+from gpustats.ledger.usage.entries import Amounts
 from gpustats.lib import times
 from jobs.models import Run
 

@@ -17,11 +17,13 @@ from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, capacity, progress, slurm_sync, usage
+from gpustats.ledger import bulk, capacity
 from gpustats.ledger.consistency import one_state
-from gpustats.ledger.lines import KEYS, Line
+from gpustats.ledger.ingest import progress, slurm
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
-from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import totals
+from gpustats.ledger.usage.grouping import KEYS, Line
 from gpustats.lib import times
 
 MOST_BUCKETS = 180
@@ -83,8 +85,8 @@ def columns(by: str) -> list[str]:
 @one_state()
 def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
     try:
-        lines = usage.usage(visible_jobs(caller), chosen, by)
-    except usage.RangeTooLong as error:
+        lines = totals.usage(visible_jobs(caller), chosen, by)
+    except totals.RangeTooLong as error:
         raise Problem(400, str(error)) from None
     rows: dict[Any, Row | JobRow] = {key: row(str(key), line) for key, line in lines.items()}
     for batch in bulk.batches(rows if by == "job" else ()):
@@ -100,7 +102,7 @@ def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
         "currency": settings.CURRENCY,
         "timeZone": settings.TIME_ZONE,
         "capturedUntil": times.iso(progress.captured_until()),
-        "slurmReadUntil": times.iso(slurm_sync.read_until()),
+        "slurmReadUntil": times.iso(slurm.read_until()),
     }
 
 

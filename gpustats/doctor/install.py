@@ -13,7 +13,8 @@ import gpustats.settings
 from gpustats.accounting.durations import in_words
 from gpustats.config import idle_policy
 from gpustats.doctor.verdicts import Verdict, count, some
-from gpustats.ledger import bulk, reading
+from gpustats.ledger import bulk
+from gpustats.ledger.ingest import fetch
 from gpustats.ledger.models import Task
 from gpustats.lib import disk, times
 from gpustats.telemetry import probes
@@ -86,12 +87,12 @@ def capture() -> Verdict:
     lag, kept = time.time() - cursor, probes.retention()
     keeps = f"keeps {in_words(kept)}" if kept else "does not say how long it keeps samples"
     saw = f"Capture is {in_words(lag)} behind, and Prometheus {keeps}."
-    if lag < -reading.LAG:
+    if lag < -fetch.LAG:
         saw = f"Capture has read to {times.iso(cursor)}, which is in the future."
         return Verdict("fault", saw, "Set this machine's clock; the next capture then recovers by itself.")
     if kept and lag > kept:
         return Verdict("fault", f"{saw} Up to {in_words(lag - kept)} has expired unread.{failed}", mend)
-    overdue = lag - reading.LAG - settings.CAPTURE_INTERVAL
+    overdue = lag - fetch.LAG - settings.CAPTURE_INTERVAL
     if kept and lag > kept / 2:
         return Verdict("fault", f"{saw} Unread samples expire in {in_words(kept - lag)}.{failed}", mend)
     if overdue > LATE or error:

@@ -4,7 +4,7 @@ from django.conf import settings
 
 from gpustats.accounting.durations import in_words
 from gpustats.doctor.verdicts import Verdict, some
-from gpustats.ledger import reading
+from gpustats.ledger.ingest import fetch
 from gpustats.telemetry import live, probes
 from gpustats.telemetry.client import prometheus
 from gpustats.telemetry.selectors import Filter
@@ -24,7 +24,7 @@ def clock() -> Verdict:
         return Verdict("ok", f"Prometheus's clock is within {SKEW_ALLOWED} s of this machine's.")
     saw = f"Prometheus's clock is {in_words(abs(skew))} {'ahead of' if skew > 0 else 'behind'} this machine's."
     # Past this, capture reads time that has not been scraped yet.
-    return Verdict("fault" if abs(skew) > reading.LAG else "warning", saw, "Run NTP on both machines.")
+    return Verdict("fault" if abs(skew) > fetch.LAG else "warning", saw, "Run NTP on both machines.")
 
 
 def exporters() -> Verdict:

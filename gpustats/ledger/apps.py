@@ -15,9 +15,10 @@ class LedgerConfig(AppConfig):
 def _after_migrating(**_: Any) -> None:
     from django.db import connection
 
-    from gpustats.ledger import joining, snapshots
+    from gpustats.ledger.ingest import snapshots
+    from gpustats.ledger.linking import changed_runs
 
     executor = MigrationExecutor(connection)
     if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
         snapshots.adopt()
-        joining.catch_up()  # an upgrade may have asked for runs to be linked again
+        changed_runs.catch_up()  # an upgrade may have asked for runs to be linked again

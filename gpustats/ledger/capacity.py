@@ -10,7 +10,7 @@ import numpy as np
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.window import Window
-from gpustats.ledger import bulk, rows
+from gpustats.ledger import bulk, measurement_store
 from gpustats.ledger.models import Capacity, Job, Node
 from gpustats.lib import times
 
@@ -66,7 +66,7 @@ def breakdown(edges: Sequence[float], cluster: str | None = None) -> dict[str, F
         totals = np.cumsum(np.pad(_unpack(minutes), ((0, 0), (1, 0))), axis=1)
         grid += [np.diff(np.interp(moments, hour + 60 * np.arange(61), total)) for total in totals]
     # Time under the id of a job that had ended was not allocated after all.
-    for one in rows.load(is_stale=True, share__gt=0, **in_range):
+    for one in measurement_store.load(is_stale=True, share__gt=0, **in_range):
         grid += np.outer((_as_no_job(one) - _as_job(one)) * one.share, _spread(one, moments))
     grid = np.maximum(grid, 0)
     unmeasured = np.maximum(_installed(moments, scope) - grid.sum(axis=0), 0)

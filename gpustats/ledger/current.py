@@ -19,9 +19,10 @@ from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.grid import Grid
 from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, node_clusters, queries, rows
+from gpustats.ledger import bulk, job_search, measurement_store
+from gpustats.ledger.ingest import node_clusters
+from gpustats.ledger.linking.job_totals import QUIET
 from gpustats.ledger.models import Job, Measurement, Node, State
-from gpustats.ledger.summary import QUIET
 from gpustats.lib import quick
 from gpustats.telemetry import live
 from gpustats.telemetry.breaker import Asker
@@ -52,7 +53,7 @@ class Found:
 def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
     """The newest job with this id in each cluster, and why a source could not be asked, if so."""
     stored, failure = _stored(
-        lambda: quick.rows(Job, "raw_id", job_id) if job_id.isdigit() else Job.objects.filter(queries.has_id(job_id))
+        lambda: quick.rows(Job, "raw_id", job_id) if job_id.isdigit() else Job.objects.filter(job_search.has_id(job_id))
     )
     found = {job.cluster: Found("database", None, job) for job in stored if job.gpu_seconds}
     ask = Asker()
@@ -209,7 +210,7 @@ def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[
     for hour in {end // 60 for end in ends.values()}:
         own = {key: end for key, end in ends.items() if end // 60 == hour}
         start, end = (min(own.values()) - minutes) * 60, max(own.values()) * 60
-        for (cluster, node, _), tracks in rows.tracks((name for _, name in own), start, end).items():
+        for (cluster, node, _), tracks in measurement_store.tracks((name for _, name in own), start, end).items():
             for track in tracks if (cluster, node) in own else ():
                 by_device.setdefault(track.device, []).append(track)
     devices = []

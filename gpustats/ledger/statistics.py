@@ -10,10 +10,11 @@ from django.db.models import Case, Count, F, QuerySet, Sum, Value, When
 from django.db.models.functions import Greatest
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, usage
+from gpustats.ledger import bulk
+from gpustats.ledger.job_search import JobFilter
+from gpustats.ledger.linking.job_totals import QUIET
 from gpustats.ledger.models import Hour, Job, Node
-from gpustats.ledger.queries import JobFilter
-from gpustats.ledger.summary import QUIET
+from gpustats.ledger.usage import totals as usage
 from jobs.models import Run
 
 BOUNDS = (10, 60, 300, 900, *(hours * HOUR for hours in (1, 4, 12, 24, 72, 168)))

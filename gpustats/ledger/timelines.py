@@ -11,7 +11,7 @@ from gpustats.accounting.grid import MEANS, Grid
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel, Track
-from gpustats.ledger import rows
+from gpustats.ledger import measurement_store
 from gpustats.ledger.models import Job, XidEvent
 
 SLACK = 300
@@ -52,13 +52,13 @@ def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
     """Reads an hour at a time, so that memory follows the result and not the jobs' length."""
     builders = {job.id: _Builder(job, most_buckets) for job in jobs}
     by_hour = defaultdict(list)
-    for one in rows.load(job_id__in=list(builders)):
+    for one in measurement_store.load(job_id__in=list(builders)):
         by_hour[one.hour].append(one)
     xids = defaultdict(list)
     for xid in XidEvent.objects.filter(time__gte=min(by_hour, default=0), time__lt=max(by_hour, default=0) + HOUR):
         xids[xid.cluster, xid.node, xid.time // HOUR * HOUR].append(xid)
     for hour, measured in sorted(by_hour.items()):
-        tracks = rows.tracks((one.node for one in measured), hour, hour + HOUR)
+        tracks = measurement_store.tracks((one.node for one in measured), hour, hour + HOUR)
         for one in measured:
             place = one.cluster, one.node, hour
             builders[one.job_id or 0].add(one, tracks.get(place, []), xids.get(place, []))

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from django.db import Error as DatabaseError
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import days, joining, pruning, reviews, set_aside, tasks
+from gpustats.ledger import pruning, reviews, set_aside, task_status
+from gpustats.ledger.linking import changed_runs
+from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError, first_line
 
 logger = logging.getLogger(__name__)
@@ -17,12 +19,12 @@ BUDGET = 20  # seconds, for each part
 def catch_up(budget: float = math.inf) -> None:
     """Runs every part, even if an earlier one fails, and then raises one error for all that failed."""
     parts: dict[str, Callable[[], object]] = {
-        "linking": joining.catch_up,
+        "linking": changed_runs.catch_up,
         "findings": lambda: reviews.catch_up(budget),
-        "rollups": lambda: days.catch_up(budget),
+        "rollups": lambda: rollups.catch_up(budget),
         "pruning": _prune_hourly,
     }
-    with tasks.recorded("upkeep"):
+    with task_status.recorded("upkeep"):
         failures = []
         for name, part in parts.items():
             try:
@@ -40,11 +42,11 @@ def on_schedule() -> None:
 
 
 def _prune_hourly() -> None:
-    if tasks.claim("prune", HOUR):
+    if task_status.claim("prune", HOUR):
         return
     try:
         set_aside.prune()
         pruning.prune()
     except Exception:
-        tasks.release("prune")  # or upkeep would look healthy for the rest of the hour
+        task_status.release("prune")  # or upkeep would look healthy for the rest of the hour
         raise

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 
 from gpustats.config.idle_policy import Policy
-from gpustats.ledger import bulk, tasks
+from gpustats.ledger import bulk, task_status
 from gpustats.lib import times
 from gpustats.policy import audit, cancelling, decision, evidence, sending
 from gpustats.policy.decision import Progress, Step
@@ -20,7 +20,7 @@ WARNINGS = (Step.FIRST, Step.SECOND)
 
 def on_schedule() -> None:
     if settings.IDLE_POLICY.is_on:
-        with tasks.recorded("idle policy"):
+        with task_status.recorded("idle policy"):
             cancelling.settle_unknown()
             _look_at_running_jobs(settings.IDLE_POLICY)
             _announce_cancellations(settings.IDLE_POLICY)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpustats.accounting.measurements import HOUR, IDLE_BELOW
 from gpustats.config.idle_policy import Policy
-from gpustats.ledger import rows
+from gpustats.ledger import measurement_store
 from gpustats.ledger.models import Measurement
 from gpustats.policy import decision, minutes
 from jobs.models import Run
@@ -61,5 +61,5 @@ class Timelines:
 
 
 def _node(place: Place, first: int, count: int) -> minutes.Node:
-    hours = rows.tracks([place[1]], first * 60, (first + count) * 60)
+    hours = measurement_store.tracks([place[1]], first * 60, (first + count) * 60)
     return minutes.node((track for key, tracks in hours.items() if key[:2] == place for track in tracks), first, count)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk
-from gpustats.ledger.reading import LAG
-from gpustats.ledger.runs import to_slurm_run
+from gpustats.ledger.ingest.fetch import LAG
+from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from gpustats.policy import decision, evidence
 from gpustats.policy.decision import Evidence, Progress, Step
 from gpustats.policy.minutes import Minute

@@ -20,7 +20,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from kombu.exceptions import OperationalError
 
 from gpustats.celery import PROCESSES, app
-from gpustats.ledger import backfill, reading
+from gpustats.ledger.ingest import backfill, fetch
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 from gpustats.lib.redaction import redact
@@ -66,7 +66,7 @@ def _read(hour: int, fingerprint: str, database: str, overwrite: bool) -> str:
     try:
         if _database_mark() != database:
             return "its database differs from this command's; give both the same SLURM_JOB_METRICS_DATABASE_URL."
-        with reading.reader() as source:
+        with fetch.reader() as source:
             if source.fingerprint != fingerprint:
                 return "its Prometheus or label filter differs from this command's; give both the same settings."
             return WITH_SAMPLES if dict(backfill.backfill(source, [hour], overwrite))[hour] else EMPTY

@@ -16,15 +16,27 @@ from jobs.errors import SlurmError
 
 logger = logging.getLogger(__name__)
 
+# Queued Celery messages carry these keys, so they stay as they are when the code moves.
+CAPTURE = "gpustats.ledger.capture.on_schedule"
+UPKEEP = "gpustats.ledger.upkeep.on_schedule"
+SLURM = "gpustats.ledger.slurm_sync.on_schedule"
+IDLE_POLICY = "gpustats.policy.enforcing.on_schedule"
+FUNCTION_PATHS = {
+    CAPTURE: "gpustats.ledger.ingest.capture.on_schedule",
+    UPKEEP: "gpustats.ledger.upkeep.on_schedule",
+    SLURM: "gpustats.ledger.ingest.slurm.on_schedule",
+    IDLE_POLICY: "gpustats.policy.enforcing.on_schedule",
+}
+
 
 def tasks() -> dict[str, float]:
-    """Seconds between runs, by the dotted path of each function."""
+    """Seconds between runs, by the key of each task."""
     wanted = {
-        "gpustats.ledger.capture.on_schedule": settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL,
-        "gpustats.ledger.upkeep.on_schedule": settings.CAPTURE_INTERVAL,
+        CAPTURE: settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL,
+        UPKEEP: settings.CAPTURE_INTERVAL,
         # The controller forgets a finished job within minutes.
-        "gpustats.ledger.slurm_sync.on_schedule": settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
-        "gpustats.policy.enforcing.on_schedule": settings.IDLE_POLICY.is_on and 60,
+        SLURM: settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
+        IDLE_POLICY: settings.IDLE_POLICY.is_on and 60,
     }
     return {path: interval for path, interval in wanted.items() if interval and settings.HISTORY_ENABLED}
 
@@ -33,7 +45,7 @@ def run(path: str) -> None:
     """A failure is logged, and the next run picks the work up."""
     close_old_connections()
     try:
-        import_string(path)()
+        import_string(FUNCTION_PATHS[path])()
     except (UserError, SlurmError, DatabaseError) as error:
         logger.error("The task %s failed: %s", path, error)
     except Exception:

@@ -6,7 +6,7 @@ import pytest
 from gpustats.accounting.devices import Device
 from gpustats.accounting.findings.kinds import Thresholds
 from gpustats.accounting.findings.sizing import oversized
-from gpustats.ledger.runs import to_slurm_run
+from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from jobs.models import Run
 
 RTX_6000 = "NVIDIA RTX PRO 6000 Blackwell Server Edition"

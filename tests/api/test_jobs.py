@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from gpustats.ledger.queries import ORDERINGS
+from gpustats.ledger.job_search import ORDERINGS
 from tests.support.cluster import Device, Run, publish
 from tests.support.product import HOUR, MIDNIGHT, expect, installed, iso
 from tests.support.running import running_jobs

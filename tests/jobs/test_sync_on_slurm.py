@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from gpustats.ledger import slurm_sync
+from gpustats.ledger.ingest import slurm as slurm_sync
 from gpustats.ledger.models import Job, SetAside
 from jobs import sync
 from jobs.errors import TooWide

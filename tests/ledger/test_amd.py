@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from gpustats.accounting.timeline import Channel, unpack
-from gpustats.ledger import node_clusters
+from gpustats.ledger.ingest import node_clusters
 from gpustats.ledger.models import Capacity, Node
 from gpustats.telemetry import dialects, live
 from tests.support.ledger import append, job, settle, window

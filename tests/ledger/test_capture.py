@@ -4,7 +4,7 @@ import pytest
 from django.core.management import call_command
 
 from gpustats.ledger import bulk
-from gpustats.ledger.capture import Outcome, capture, rehearse
+from gpustats.ledger.ingest.capture import Outcome, capture, rehearse
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
 from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors

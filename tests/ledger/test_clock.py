@@ -10,10 +10,10 @@ from django.core.cache import cache
 from django.core.management import call_command
 
 from gpustats.celery import Scheduler
-from gpustats.ledger import bulk, tasks
-from gpustats.ledger.capture import capture
+from gpustats.ledger import bulk, task_status
+from gpustats.ledger.ingest.capture import capture
+from gpustats.ledger.ingest.progress import captured_until
 from gpustats.ledger.models import Hour
-from gpustats.ledger.progress import captured_until
 from tests.support.cluster import Run, publish
 from tests.support.ledger import gpus, hours, job, read_back
 from tests.support.product import HOUR, expect, iso
@@ -105,11 +105,11 @@ def test_backfill_takes_back_the_future_too(source, set_clock):
 
 def test_claims_and_cached_values_from_the_future_are_ignored(set_clock):
     set_clock(T + 5 * HOUR)
-    assert tasks.claim("prune", HOUR) == 0
+    assert task_status.claim("prune", HOUR) == 0
     cache.set("running", "old", 15)
     assert cache.get("running") == "old"
     set_clock(T)
-    assert tasks.claim("prune", HOUR) == 0
+    assert task_status.claim("prune", HOUR) == 0
     assert cache.get("running") is None
 
 

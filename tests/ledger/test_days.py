@@ -5,9 +5,10 @@ from datetime import date
 
 import pytest
 
-from gpustats.ledger import days, pruning, queries, reviews, usage
+from gpustats.ledger import job_search, pruning, reviews
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Day, Job, Price, Timeline
-from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import rollups, totals
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, publish
 from tests.support.ledger import gpus, jobs, record, settle
@@ -43,9 +44,9 @@ def figures(jobs):
     found = {}
     for start, end in [(None, None), *itertools.combinations(EDGES, 2), (EDGES[2], None)]:
         chosen = JobFilter(start=start, end=end)
-        found |= {(start, end, name): value for name, value in usage.overview(jobs, chosen).items()}
+        found |= {(start, end, name): value for name, value in totals.overview(jobs, chosen).items()}
         for by in ("account", "node", "day"):
-            for key, line in usage.usage(jobs, chosen, by).items():
+            for key, line in totals.usage(jobs, chosen, by).items():
                 sums = line.amounts._replace(
                     allocations=bool(line.amounts.allocations), priced=bool(line.amounts.priced)
                 )
@@ -63,8 +64,8 @@ def assert_same_with_and_without():
 @pytest.mark.slow
 def test_any_range_gives_the_same_figures(settings, zone):
     settings.TIME_ZONE = zone
-    days.catch_up()
-    first, last = days.within(0, T + 9 * DAY)
+    rollups.catch_up()
+    first, last = rollups.within(0, T + 9 * DAY)
     assert first <= START and last >= T
     assert_same_with_and_without()
 
@@ -85,32 +86,32 @@ def test_any_range_gives_the_same_figures(settings, zone):
 )
 @pytest.mark.slow
 def test_late_change_shows_at_once_and_after_rebuilding(change):
-    days.catch_up()
+    rollups.catch_up()
     change()
     assert_same_with_and_without()
-    days.catch_up()
-    assert days.within(0, T + 9 * DAY)[1] >= T
+    rollups.catch_up()
+    assert rollups.within(0, T + 9 * DAY)[1] >= T
     assert_same_with_and_without()
 
 
 @pytest.mark.slow
 def test_two_builders_that_start_from_different_days_leave_no_gap(monkeypatch):
-    build = days._build
+    build = rollups._build
 
     def let_another_in(*arguments, **options):
         monkeypatch.undo()
         measure("5", "g", START - 3 * DAY, HOUR)
         measure("6", "g", START - 2 * DAY, HOUR)
-        days.catch_up(budget=0)
+        rollups.catch_up(budget=0)
         return build(*arguments, **options)
 
-    monkeypatch.setattr(days, "_build", let_another_in)  # just after the first day has been chosen
-    days.catch_up()
+    monkeypatch.setattr(rollups, "_build", let_another_in)  # just after the first day has been chosen
+    rollups.catch_up()
     assert_same_with_and_without()
 
 
 def test_job_that_only_runs_on_keeps_past_days():
-    days.catch_up()
+    rollups.catch_up()
     built = list(Day.objects.filter(end__lt=T + 2 * DAY).values_list("id", flat=True))
     record("4", START + 2 * DAY, T + 2 * DAY + 60, "f")
     assert list(Day.objects.values_list("id", flat=True)) == built
@@ -118,8 +119,8 @@ def test_job_that_only_runs_on_keeps_past_days():
 
 def test_most_wasteful_come_first_whether_running_or_not():
     for count in (1, 2, 9):
-        wanted = list(queries.ordered(Job.objects.all(), "-wastedGpuHours")[:count])
-        assert list(queries.first(Job.objects.all(), "-wastedGpuHours", count)) == wanted
+        wanted = list(job_search.ordered(Job.objects.all(), "-wastedGpuHours")[:count])
+        assert list(job_search.first(Job.objects.all(), "-wastedGpuHours", count)) == wanted
 
 
 @pytest.mark.slow

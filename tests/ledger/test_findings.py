@@ -5,8 +5,8 @@ import pytest
 
 from gpustats.accounting.findings.kinds import TITLES, Thresholds
 from gpustats.ledger import reviews
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job, Timeline
-from gpustats.ledger.queries import JobFilter
 from tests.support.cluster import Run, publish
 from tests.support.habits import habit
 from tests.support.ledger import append, gpus, record, settle

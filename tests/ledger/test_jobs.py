@@ -1,7 +1,7 @@
 """Which measurements make one job, and what is kept of it."""
 
 from gpustats.api.shapes import device_shape, timeline_shape
-from gpustats.ledger import queries, timelines
+from gpustats.ledger import job_search, timelines
 from gpustats.ledger.models import Hour, Job, Node
 from tests.support.cluster import Run, cut, publish, relabel
 from tests.support.ledger import append, gpus, hours, job, jobs, record, settle
@@ -26,7 +26,7 @@ def test_both_ids_resolve_when_late_data_merges_two_jobs():
     settle_hour(T - 20 * DAY)
     ids = [found["id"] for found in jobs()]
     settle_hour(T - 10 * DAY)
-    assert {queries.by_our_id(Job.objects.all(), our_id).id for our_id in ids} == {job("1")["id"]}
+    assert {job_search.by_our_id(Job.objects.all(), our_id).id for our_id in ids} == {job("1")["id"]}
 
 
 def test_id_resolves_when_a_job_is_split():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpustats.ledger import capacity, joining, queries
+from gpustats.ledger import capacity, job_search
+from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import Job, Timeline
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, cut, publish
@@ -104,7 +105,7 @@ def test_requeue_is_one_job_with_two_runs(join):
     runs = [Run("1", gpus("a"), T, T + 900, 30), Run("1", gpus("a"), T + 1800, T + 2700, 90)]
     join(runs, slurm("1", T, T + 900, state="REQUEUED"), slurm("1", T + 1800, T + 2700, submit=T + 900))
     expect(job("1"), allocatedGpuHours=0.5, gpuHours=hours(0.5), coveragePct=(100, 1), state="COMPLETED")
-    assert [run.state for run in queries.runs_of(Job.objects.get())] == ["REQUEUED", "COMPLETED"]
+    assert [run.state for run in job_search.runs_of(Job.objects.get())] == ["REQUEUED", "COMPLETED"]
 
 
 def test_stale_id_on_the_first_runs_node_is_not_charged_to_the_second(join):
@@ -183,7 +184,7 @@ def test_devices_seen_stand_in_where_slurm_records_no_gpus(join):
 def test_part_of_a_card_is_allocated_as_that_part(settings, tres, cards):
     record("1", T, T + HOUR, "a", tres)
     settings.GRES_FRACTIONS = {"shard": 1 / 8, "half": 1 / 2}
-    joining.catch_up()
+    changed_runs.catch_up()
     expect(job("1"), allocatedGpuHours=(cards, 1e-5))
 
 
@@ -204,7 +205,7 @@ def test_waiting_job_keeps_its_id_when_it_starts():
     ownerless = jobs()[-1]["id"]
     record("1", T, None, submit=T - 60, seen_at=T + HOUR)
     expect(job("1"), id=waiting["id"], avgUtilization=45)
-    assert queries.by_our_id(Job.objects.all(), ownerless).id == waiting["id"]
+    assert job_search.by_our_id(Job.objects.all(), ownerless).id == waiting["id"]
 
 
 def test_corrected_end_gives_time_back_even_after_timelines_are_pruned():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from django.db import connection
 
-from gpustats.ledger import snapshots
+from gpustats.ledger.ingest import snapshots
 from tests.support.cluster import Run, publish
 from tests.support.ledger import append, gpus, hours, job, jobs, settle
 from tests.support.product import HOUR, expect, installed, iso

@@ -9,9 +9,10 @@ from django.core.management import call_command
 
 from gpustats.access.callers import Caller
 from gpustats.api.usage import columns, usage_shape
-from gpustats.ledger import days, joining
+from gpustats.ledger.job_search import JobFilter
+from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import Job, Price
-from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import rollups
 from tests.support.cluster import Device, Run, publish, relabel
 from tests.support.ledger import gpus, job, record, settle
 from tests.support.product import HOUR, expect
@@ -32,7 +33,7 @@ def show(devices, start, raw_id="0", overwrite=False):
     """The exporter reports these cards for half an hour."""
     series = publish([Run(raw_id, devices, start, start + 1800, 50, all_metrics=False)])
     settle(series, start, start + HOUR, overwrite)
-    joining.catch_up()
+    changed_runs.catch_up()
 
 
 def usage(by, **filters):
@@ -134,8 +135,8 @@ def test_model_is_one_line_that_leads_to_its_jobs(is_rolled_up):
     for raw_id, gres_type in (("3", "h100"), ("4", "H100"), ("5", "nvidia_h100_80gb_hbm3_1g.10gb"), ("6", "a10")):
         record(raw_id, start, start + HOUR, "x", f"gres/gpu:{gres_type}=1")
     if is_rolled_up:
-        days.catch_up()
-        assert days.within(0, T)
+        rollups.catch_up()
+        assert rollups.within(0, T)
     assert {key: row["jobs"] for key, row in usage("model").items()} == {H100: 5, "a10": 1}
     assert listed(H100) == listed("H100") == listed("h100") == ["1", "2", "3", "4", "5"]
     assert (listed("A10"), listed("A100")) == (["6"], [])

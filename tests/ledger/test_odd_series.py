@@ -11,8 +11,8 @@ import pytest
 from django.core.management import call_command
 
 from gpustats.doctor import background
-from gpustats.ledger import reading
-from gpustats.ledger.capture import capture, rehearse
+from gpustats.ledger.ingest import fetch
+from gpustats.ledger.ingest.capture import capture, rehearse
 from gpustats.ledger.models import SetAside
 from gpustats.scheduling import distributed
 from gpustats.telemetry import live, probes, screening
@@ -122,7 +122,7 @@ def test_capture_notes_a_series_once_and_a_dry_run_notes_nothing(source, set_clo
 def test_a_worker_of_a_distributed_backfill_notes_it_too(source, monkeypatch):
     monkeypatch.setattr(distributed, "close_old_connections", lambda: None)  # it would end the test's transaction
     write(source, an_hour_of("1", "a") + relabel(an_hour_of("2", "b"), Hostname=TOO_LONG))
-    with reading.reader() as reader:
+    with fetch.reader() as reader:
         outcome = distributed._read(T, reader.fingerprint, distributed._database_mark(), overwrite=False)
     assert outcome == distributed.WITH_SAMPLES and SetAside.objects.count() == 7
     expect(job("1"), gpuHours=hours(1))

@@ -8,9 +8,9 @@ from django.db import connection
 
 from gpustats.access.callers import Caller
 from gpustats.api.usage import usage_shape
-from gpustats.ledger import days
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Price
-from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import rollups
 from tests.support.cluster import Run, publish
 from tests.support.ledger import gpus, record, settle
 from tests.support.product import HOUR
@@ -77,12 +77,12 @@ def test_rollups_that_are_rebuilt_meanwhile_lose_no_day():
     record("1", T - 5 * DAY, T, "a")
 
     def begin_to_rebuild():
-        days.Day.forget([0])
-        days.catch_up(budget=0)
+        rollups.Day.forget([0])
+        rollups.catch_up(budget=0)
 
     for number in range(1, 60):
-        days.catch_up()
-        assert days.within(0, T)
+        rollups.catch_up()
+        assert rollups.within(0, T)
         total, was_interrupted = cost_with_a_write_before_query(number, begin_to_rebuild)
         assert total == 120
         if not was_interrupted:

@@ -4,9 +4,11 @@ import pytest
 from django.contrib.auth.models import User
 
 from gpustats.doctor import background
-from gpustats.ledger import days, joining, pruning, reviews, set_aside, tasks, upkeep
-from gpustats.ledger.capture import capture
+from gpustats.ledger import pruning, reviews, set_aside, task_status, upkeep
+from gpustats.ledger.ingest.capture import capture
+from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
+from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError
 from gpustats.lib.times import DAY
 from jobs.models import Run
@@ -14,9 +16,9 @@ from tests.support.product import MIDNIGHT as T
 from tests.test_metrics import Scrape
 
 PARTS = {
-    "linking": (joining, "catch_up"),
+    "linking": (changed_runs, "catch_up"),
     "findings": (reviews, "catch_up"),
-    "rollups": (days, "catch_up"),
+    "rollups": (rollups, "catch_up"),
     "pruning": (pruning, "prune"),
 }
 
@@ -33,7 +35,7 @@ def test_a_capture_that_cannot_start_shows_as_failed():
 
 @pytest.mark.parametrize(("error", "stored"), [(MemoryError(), "MemoryError"), (OSError("a\0b\udcff"), "a b ")])
 def test_any_error_is_recorded(client, error, stored):
-    with pytest.raises(type(error)), tasks.recorded("upkeep"):
+    with pytest.raises(type(error)), task_status.recorded("upkeep"):
         raise error
     assert Task.objects.get().error == stored
     assert Scrape(client).by("task_failing", "task") == {"upkeep": 1}
@@ -55,13 +57,13 @@ def test_a_failing_part_of_upkeep_is_named_and_stops_no_other(monkeypatch, broke
 def test_doctor_follows_the_slurm_task(settings, set_clock):
     settings.SLURM_SOURCE = "sacct"
     set_clock(T)
-    with tasks.recorded("slurm"):
+    with task_status.recorded("slurm"):
         pass
     assert background.tasks().state == "ok"
     set_clock(T + DAY)
     assert background.tasks().state == "warning"  # it may hang, or be killed on every run
 
-    with pytest.raises(ValueError), tasks.recorded("slurm"):
+    with pytest.raises(ValueError), task_status.recorded("slurm"):
         fail()
     assert background.tasks()[:2] == ("fault", "The slurm task failed: no room")
     set_clock(T + 60)

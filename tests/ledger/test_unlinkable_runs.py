@@ -6,7 +6,7 @@ import string
 import pytest
 from django.db import OperationalError, connection
 
-from gpustats.ledger import joining, linking
+from gpustats.ledger.linking import changed_runs, relink
 from gpustats.ledger.models import SetAside
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, publish
@@ -40,7 +40,7 @@ def test_odd_run_stops_neither_linking_nor_capture_and_comes_back_when_corrected
         odd, reason = dict(nodes="a]"), "not a host list"  # SQLite's indexes take any length
     for raw_id in "12345":
         store(raw_id, **(odd if raw_id == "4" else {}))
-    joining.catch_up()
+    changed_runs.catch_up()
     assert [listed["jobId"] for listed in jobs()] == ["1", "2", "3", "5"]
     note = SetAside.objects.get()
     assert "job 4 on hpc" in note.subject and reason in note.reason
@@ -58,9 +58,9 @@ def test_database_that_fails_sets_nothing_aside(monkeypatch):
         raise OperationalError("database or disk is full")
 
     store("1")
-    monkeypatch.setattr(linking, "relink", fail)
+    monkeypatch.setattr(relink, "relink", fail)
     with pytest.raises(OperationalError):
-        joining.catch_up()
+        changed_runs.catch_up()
     monkeypatch.undo()
-    joining.catch_up()
+    changed_runs.catch_up()
     assert (job("1")["allocatedGpuHours"], SetAside.objects.count()) == (1, 0)

@@ -12,7 +12,7 @@ from aiosmtpd.controller import Controller
 
 from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk
-from gpustats.ledger.reading import LAG
+from gpustats.ledger.ingest.fetch import LAG
 from gpustats.policy import enforcing
 from gpustats.policy.models import Action
 from jobs.models import Run as SlurmRun

@@ -10,7 +10,7 @@ from django.contrib.auth.models import Group, User
 from django.test import Client
 
 from gpustats.access.models import Grant
-from gpustats.ledger import slurm_sync
+from gpustats.ledger.ingest import slurm as slurm_sync
 from gpustats.ledger.models import Job
 from gpustats.policy.models import Action
 from jobs.models import Run

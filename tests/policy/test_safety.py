@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpustats.ledger import rows
+from gpustats.ledger import measurement_store
 from gpustats.scheduling import schedule
 from jobs.models import Run
 from tests.policy.site import POWER
@@ -212,8 +212,8 @@ def test_the_timelines_of_working_jobs_are_never_read(site, monkeypatch):
     site.job("7", gpus("a", 4), use=lambda gpu, minute: 80 * (gpu == 0))
     site.job("8", gpus("b"), use=90)
     site.job("9", gpus("c"))
-    read, tracks = set(), rows.tracks
-    monkeypatch.setattr(rows, "tracks", lambda nodes, *span: read.update(nodes) or tracks(nodes, *span))
+    read, tracks = set(), measurement_store.tracks
+    monkeypatch.setattr(measurement_store, "tracks", lambda nodes, *span: read.update(nodes) or tracks(nodes, *span))
     site.configure(after=3600)
     site.run_to(140, step=10)
     assert read == {"c"}

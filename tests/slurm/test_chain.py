@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpustats.ledger.reading import LAG
+from gpustats.ledger.ingest.fetch import LAG
 from tests.support.cluster import Device
 from tests.support.exporter import exporter, scraping
 from tests.support.node import Node

@@ -4,8 +4,10 @@ import math
 
 from gpustats.accounting.window import measure
 from gpustats.api.shapes import job_shapes
-from gpustats.ledger import backfill, bulk, joining, reading, storing
-from gpustats.ledger.book import Changes
+from gpustats.ledger import bulk
+from gpustats.ledger.ingest import backfill, fetch, store
+from gpustats.ledger.linking import changed_runs
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job
 from gpustats.telemetry.reader import Decoder
 from jobs.models import Cluster
@@ -23,41 +25,41 @@ def hours(value, devices=1):
     return value, devices * 31 / HOUR
 
 
-def window(series, start, end, margin=reading.HOUR_MARGIN, now=math.inf):
+def window(series, start, end, margin=fetch.HOUR_MARGIN, now=math.inf):
     """Accounts for series as if Prometheus had returned them."""
     merged = {}
     for labels, samples in series:
         merged.setdefault(tuple(sorted(labels.items())), {}).update(s for s in samples if s[1] is not STALE)
     result = [{"metric": dict(labels), "values": sorted(own.items())} for labels, own in merged.items() if own]
     decoder = Decoder()
-    decoder.add(result, start - reading.look_back(margin), min(end + margin, now))
+    decoder.add(result, start - fetch.look_back(margin), min(end + margin, now))
     measured = measure(decoder.samples(), start, end)
-    wider = reading.wider_margin(measured, margin)
+    wider = fetch.wider_margin(measured, margin)
     return window(series, start, end, wider, now) if wider else measured
 
 
 def settle(series, start, end, overwrite=False):
     for hour in range(start // HOUR * HOUR, end, HOUR):
         with bulk.writing() as state:
-            storing.replace(state, window(series, hour, hour + HOUR), Changes(), "test", overwrite)
+            store.replace(state, window(series, hour, hour + HOUR), Changes(), "test", overwrite)
 
 
 def append(series, start, end):
     with bulk.writing() as state:
-        storing.append(state, window(series, start, end), Changes())
+        store.append(state, window(series, start, end), Changes())
 
 
 def capture_by_minute(series, start, end):
     """As scheduled captures do: with a short margin, and no sight of samples that are still to come."""
     for minute in range(start, end, 60):
         with bulk.writing() as state:
-            margin = reading.margin_for(state.longest_interval)
-            storing.append(state, window(series, minute, minute + 60, margin, minute + 60 + reading.LAG), Changes())
+            margin = fetch.margin_for(state.longest_interval)
+            store.append(state, window(series, minute, minute + 60, margin, minute + 60 + fetch.LAG), Changes())
 
 
 def read_back(start, end, **options):
     """A backfill from the Prometheus in the settings."""
-    with reading.reader() as source:
+    with fetch.reader() as source:
         return dict(backfill.backfill(source, backfill.whole_hours(start, end), **options))
 
 
@@ -78,4 +80,4 @@ def record(raw_id, start, end, nodes="a", tres="gres/gpu=1", **fields):
     defaults |= dict(nodes=nodes, alloc_tres=tres, state="COMPLETED" if end else "RUNNING", seen_at=end or start)
     SlurmRun.objects.update_or_create(**key, defaults=defaults | {"change": SlurmRun.Change.CHANGED} | fields)
     Cluster.objects.get_or_create(name=key["cluster"])
-    joining.catch_up()
+    changed_runs.catch_up()

@@ -10,8 +10,9 @@ from rich.progress import track
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.config.environment import number
-from gpustats.ledger import backfill, progress, reading, set_aside, slurm_sync, upkeep
-from gpustats.ledger.book import Changes
+from gpustats.ledger import set_aside, upkeep
+from gpustats.ledger.ingest import backfill, fetch, progress, slurm
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import SetAside
 from gpustats.lib import command, times
 from gpustats.lib.redaction import redact
@@ -40,7 +41,7 @@ class Command(command.Command):
     ) -> None:
         began = time.time()
         hours = backfill.whole_hours(start, began if end is None else end)
-        with reading.reader(connections=1 if pause else 2) as source:
+        with fetch.reader(connections=1 if pause else 2) as source:
             progress.take_back_future(int(began), Changes())
             wanted = hours if replace else backfill.unread(source, hours)
             if distributed:
@@ -85,6 +86,6 @@ class Command(command.Command):
 
     def fetch_owners(self, start: int, end: int) -> None:
         try:
-            self.stdout.write(f"Slurm: {slurm_sync.fetch_range(start, end)}.")
+            self.stdout.write(f"Slurm: {slurm.fetch_range(start, end)}.")
         except SlurmError as error:
             self.stderr.write(redact(f"The samples are stored, but run this again for their owners: {error}"))

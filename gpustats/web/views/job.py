@@ -10,7 +10,7 @@ from gpustats.accounting.gpu_models import PEAK_PRECISION
 from gpustats.api import jobs as api
 from gpustats.api import params
 from gpustats.api.errors import Problem
-from gpustats.ledger import queries, timelines
+from gpustats.ledger import job_search, timelines
 from gpustats.ledger.models import Job
 from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
@@ -48,7 +48,7 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
 
 def _phases(job: Job) -> list[dict[str, Any]]:
     """Slurm's states in order; without Slurm, what the samples show."""
-    runs, phases = queries.runs_of(job), []
+    runs, phases = job_search.runs_of(job), []
 
     def add(state: str, start: float, end: float | None = None, note: str = "") -> None:
         phases.append({"state": state, "start": start, "seconds": None if end is None else end - start, "note": note})

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import params, shapes
-from gpustats.ledger import queries
+from gpustats.ledger import job_search
 from gpustats.ledger.models import Finding, Job, Review
 from gpustats.web.pages import history_page
 
@@ -49,7 +49,7 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
     ordering = asked["ordering"] if request.GET.get("ordering") else "-wastedGpuHours"
     jobs, first = params.to_filter(asked).apply(visible_jobs(caller)), (asked["page"] - 1) * PAGE
     count = jobs.values("id")[: MOST_COUNTED + 1].count()
-    shown = list(queries.first(jobs, ordering, first + PAGE)[first:])
+    shown = list(job_search.first(jobs, ordering, first + PAGE)[first:])
     context = {
         **table(shown, ordering),
         "count": min(count, MOST_COUNTED),
@@ -61,7 +61,7 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
         "findings": {"any": "Any finding", **TITLES},
         "filters": [(name, label, request.GET.get(name, "")) for name, label in MORE_FILTERS.items()],
         "has_more_filters": any(request.GET.get(name) for name in (*MORE_FILTERS, "from", "to")),
-        "is_filtered": params.to_filter(asked) != queries.JobFilter(),
+        "is_filtered": params.to_filter(asked) != job_search.JobFilter(),
         "csv": {name: value for name, value in request.GET.items() if name not in ("page", "job")}
         | {"ordering": ordering},
     }
@@ -71,7 +71,7 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 def _column(label: str, name: str, is_number: bool, ordering: str) -> dict[str, Any]:
     direction = {name: "ascending", f"-{name}": "descending"}.get(ordering, "") if name else ""
     # A click turns the order round; the first click puts text from A, and numbers from the largest.
-    descend = direction == "ascending" if direction else name not in queries.TEXT_ORDERINGS
+    descend = direction == "ascending" if direction else name not in job_search.TEXT_ORDERINGS
     on_click = f"-{name}" if descend else name
     return {"label": label, "name": name, "is_number": is_number, "direction": direction, "next": on_click}
 

@@ -11,7 +11,7 @@ from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.window import NodeKey
 from gpustats.api import params
 from gpustats.api.errors import Problem
-from gpustats.ledger import capacity, current, queries
+from gpustats.ledger import capacity, current, job_search
 from gpustats.ledger.models import Node, XidEvent
 from gpustats.lib import times
 from gpustats.telemetry.live import DeviceNow
@@ -69,9 +69,9 @@ def card(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     context = _node(request, caller, name)
     if settings.HISTORY_ENABLED:
-        own = queries.JobFilter(node=name, start=time.time() - 30 * times.DAY).apply(visible_jobs(caller))
+        own = job_search.JobFilter(node=name, start=time.time() - 30 * times.DAY).apply(visible_jobs(caller))
         own = own.filter(label__in={"", context["cluster"]})
-        context |= jobs.table(list(queries.ordered(own, "-start")[:RECENT_JOBS]))
+        context |= jobs.table(list(job_search.ordered(own, "-start")[:RECENT_JOBS]))
         context["xids"] = XidEvent.objects.filter(cluster=context["cluster"], node=name).order_by("-time")[:10]
     return render(request, "node.html", context)
 

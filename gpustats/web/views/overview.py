@@ -13,10 +13,10 @@ from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import params, usage
-from gpustats.ledger import bulk, capacity, queries, reviews
+from gpustats.ledger import bulk, capacity, job_search, reviews
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
-from gpustats.ledger.queries import JobFilter
-from gpustats.ledger.usage import overview as overview_sums
+from gpustats.ledger.usage.totals import overview as overview_sums
 from gpustats.web import charts, ranges
 from gpustats.web.pages import page
 from gpustats.web.views import jobs, nodes
@@ -43,12 +43,12 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen, visible = JobFilter(cluster=cluster, start=period.start, end=period.end), visible_jobs(caller)
     accounts = usage.usage_shape(caller, chosen, "account")["results"]
     in_range, now = chosen.apply(visible), replace(chosen, start=None, end=None).apply(visible).filter(closed_at=None)
-    wasteful = queries.first(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", TOP)
+    wasteful = job_search.first(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", TOP)
     sums, horizon = total(accounts), bulk.state().horizon
     context = {
         "range": period,
         "scope": period.query | {"cluster": cluster},
-        "clusters": queries.cluster_names(),
+        "clusters": job_search.cluster_names(),
         "horizon": horizon,
         "lag": min(period.end, time.time()) - horizon,
         "utilization": sums["avgUtilization"],
@@ -57,7 +57,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         "wasted_cost": sums["wastedCost"],
         "gpus": nodes.cards_in_use(None if cluster is None else capacity.label_of(cluster)),
         "now": now.aggregate(
-            running=Count("id", filter=queries.RUNNING), waiting=Count("id", filter=Q(state="PENDING"))
+            running=Count("id", filter=job_search.RUNNING), waiting=Count("id", filter=Q(state="PENDING"))
         ),
         "in_range": overview_sums(visible, chosen),
         "capacity": _capacity(period, cluster),

@@ -10,15 +10,15 @@ from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import params, usage
 from gpustats.api.errors import Problem
-from gpustats.ledger import queries
-from gpustats.ledger import usage as ledger_usage
+from gpustats.ledger import job_search
 from gpustats.ledger.consistency import one_state
+from gpustats.ledger.usage import totals as ledger_usage
 from gpustats.lib import times
 from gpustats.web import charts, ranges
 from gpustats.web.pages import history_page
 
 GROUPS = {"account": "Account", "user": "User", "partition": "Partition", "model": "GPU model", "job": "Job"}
-NARROWED_BY = [field.name for field in fields(queries.JobFilter) if field.name not in ("start", "end")]
+NARROWED_BY = [field.name for field in fields(job_search.JobFilter) if field.name not in ("start", "end")]
 MOST_ROWS = 200
 
 
@@ -44,14 +44,14 @@ def usage_page(request: HttpRequest, caller: Caller) -> HttpResponse:
         "has_cost": any(row["cost"] is not None or row["unpricedGpuHours"] for row in rows),
         "narrowed": narrowed,
         "scope": period.query | narrowed,
-        "clusters": queries.cluster_names() if caller.sees_everything else [],
+        "clusters": job_search.cluster_names() if caller.sees_everything else [],
         "trend": _trend(days["results"], period),
         "total": total(days["results"]),
     }
     return render(request, "usage.html", context)
 
 
-def _rows(caller: Caller, chosen: queries.JobFilter, by: str) -> tuple[list[Any], int]:
+def _rows(caller: Caller, chosen: job_search.JobFilter, by: str) -> tuple[list[Any], int]:
     """The largest rows, and how many there are in all."""
     if by != "job":
         rows = usage.usage_shape(caller, chosen, by)["results"]

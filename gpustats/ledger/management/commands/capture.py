@@ -4,7 +4,8 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from gpustats.accounting import figures
-from gpustats.ledger import capture, set_aside, upkeep
+from gpustats.ledger import set_aside, upkeep
+from gpustats.ledger.ingest import capture
 from gpustats.ledger.models import SetAside
 from gpustats.lib import command
 

@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats.ledger import bulk, set_aside, slurm_sync
+from gpustats.ledger import bulk, set_aside
+from gpustats.ledger.ingest import slurm
 from gpustats.ledger.models import SetAside
 from gpustats.lib import command
 from jobs import dates, files, plausible, store, table, values
@@ -34,7 +35,7 @@ class Command(command.Command):
             raise CommandError(f"--cluster is longer than {limit} characters; give the name that Slurm uses.")
         self.has_local_times = False
         with _open(file) as stream:
-            tally = slurm_sync.load(self.named(files.read(stream, zone, report, order), cluster, report))
+            tally = slurm.load(self.named(files.read(stream, zone, report, order), cluster, report))
         _note_skipped(report, cluster)
         if report.bad and not tally.read:
             raise CommandError(f"None of the {report.bad} rows can be read; fix them, from {report.faults[0]}.")

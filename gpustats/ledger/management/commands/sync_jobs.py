@@ -1,6 +1,6 @@
 from typing import Any
 
-from gpustats.ledger import slurm_sync
+from gpustats.ledger.ingest import slurm
 from gpustats.lib import command
 
 
@@ -8,4 +8,4 @@ class Command(command.Command):
     help = "Read what Slurm has recorded since the last sync"
 
     def handle(self, **_: Any) -> None:
-        self.stdout.write(f"Slurm: {slurm_sync.on_schedule()}.")
+        self.stdout.write(f"Slurm: {slurm.on_schedule()}.")

@@ -11,11 +11,11 @@ from functools import cached_property
 from gpustats.accounting import cutting, holds, matching
 from gpustats.accounting.matching import Match
 from gpustats.accounting.measurements import HOUR, Measurement
-from gpustats.ledger import bulk, models, node_models, rows
-from gpustats.ledger.book import Book, Changes
-from gpustats.ledger.identity import keep_ids
-from gpustats.ledger.runs import to_slurm_run
-from gpustats.ledger.summary import summarize
+from gpustats.ledger import bulk, measurement_store, models, node_models
+from gpustats.ledger.linking.job_ids import keep_ids
+from gpustats.ledger.linking.job_totals import summarize
+from gpustats.ledger.linking.job_writer import Book, Changes
+from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from jobs.models import Cluster, Run
 
 
@@ -112,7 +112,7 @@ class Facts:
         replaced = {one.id for one in self.fresh}
         names = [field.name for field in fields(matching.Snapshot)]
         for batch in bulk.batches(raw_ids - self.loaded):
-            for one in rows.load(raw_id__in=batch):
+            for one in measurement_store.load(raw_id__in=batch):
                 if one.id not in replaced:
                     self.measurements[one.raw_id].append(one)
                     self.stored_links[one.id] = one.link
@@ -147,7 +147,7 @@ class Facts:
         sharers = set(one.sharers.split(",")) - {""}
         self.load(sharers)
         twins = [twin for raw_id in sharers for twin in self.measurements[raw_id] if twin.twin_key == one.twin_key]
-        tracks = rows.tracks([one.node], one.hour, one.hour + HOUR)[one.cluster, one.node, one.hour]
+        tracks = measurement_store.tracks([one.node], one.hour, one.hour + HOUR)[one.cluster, one.node, one.hour]
         for whole in twins or [one]:
             self.measurements[whole.raw_id].append(cutting.cut(whole, moment, tracks))
             self.stored_links.pop(whole.id, None)
@@ -170,7 +170,7 @@ class Facts:
 
     def save(self) -> None:
         changed = [one for one in self.all() if self.stored_links.get(one.id) != one.link]
-        rows.save(changed)
+        measurement_store.save(changed)
         models.Day.forget(one.first for one in changed)
 
 
@@ -181,7 +181,7 @@ def _holds(matches: list[Match], facts: Facts) -> dict[int, list[holds.Hold]]:
     hours = {hour for gap in every for hour in range(int(gap.start) // HOUR * HOUR, int(gap.end) + 1, HOUR)}
     nodes = {gap.node for gap in every}
     neighbours = defaultdict(list)
-    stored = [one for batch in bulk.batches(hours) for one in rows.load(hour__in=batch, node__in=nodes)]
+    stored = [one for batch in bulk.batches(hours) for one in measurement_store.load(hour__in=batch, node__in=nodes)]
     for one in facts.fresh + stored:
         neighbours[one.cluster, one.node].append(one)
     history = node_models.History()

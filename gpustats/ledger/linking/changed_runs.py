@@ -4,8 +4,9 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import transaction
 
-from gpustats.ledger import bulk, linking, node_models, set_aside
-from gpustats.ledger.book import Book, Changes
+from gpustats.ledger import bulk, node_models, set_aside
+from gpustats.ledger.linking import relink
+from gpustats.ledger.linking.job_writer import Book, Changes
 from gpustats.ledger.models import Day, Hold, SetAside, State
 from gpustats.lib.errors import first_line
 from jobs import plausible, store
@@ -57,7 +58,7 @@ def _link_or_set_aside(state: State, runs: list[Run]) -> None:
 
 def _link(state: State, runs: list[Run]) -> None:
     prolonged = _prolong([run for run in runs if run.change == Run.Change.STILL_THERE])
-    linking.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
+    relink.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
     linked = [run.id for run in runs if run.change != Run.Change.SET_ASIDE]
     Run.objects.filter(id__in=linked).update(change=Run.Change.NONE)
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
-from gpustats.ledger import bulk, reading, set_aside, storing
-from gpustats.ledger.book import Changes
-from gpustats.ledger.clock import Clock
+from gpustats.ledger import bulk, set_aside
+from gpustats.ledger.ingest import fetch, store
+from gpustats.ledger.ingest.clock import Clock
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, SetAside
 from gpustats.lib.errors import UserError
 from gpustats.telemetry.reader import Reader
@@ -22,7 +23,7 @@ HOURS_AT_ONCE = 4
 def whole_hours(start: float, end: float) -> list[int]:
     if start >= end:
         raise UserError("The range is empty; --from must be earlier than --to.")
-    end = min(end, time.time() - reading.LAG)
+    end = min(end, time.time() - fetch.LAG)
     if start // HOUR * HOUR >= end:
         raise UserError("The range is in the future; give an earlier --from.")
     if end - start > LONGEST_YEARS * 366 * 24 * HOUR:
@@ -42,28 +43,28 @@ def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: f
     if not hours:
         return
     clock = Clock()
-    reached = clock.now() - reading.LAG
+    reached = clock.now() - fetch.LAG
     yield from ((hour, False) for hour in hours if hour >= reached)  # this host's clock is ahead
     for reads in _together(_read(source, clock, [hour for hour in hours if hour < reached], pause)):
         done = [(window.hour, bool(window.nodes)) for window, _ in reads]
         with bulk.no_garbage_collection(), bulk.writing() as state:
-            storing.replace_several(state, reads, Changes(), overwrite)
+            store.replace_several(state, reads, Changes(), overwrite)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
         yield from done
 
 
 def _read(source: Reader, clock: Clock, hours: list[int], pause: float) -> Iterator[tuple[Window, str]]:
-    def request(hour: int) -> reading.Request:
+    def request(hour: int) -> fetch.Request:
         now = clock.now()
-        end = max(min(hour + HOUR, now - reading.LAG), hour + 1)
-        return dataclasses.replace(reading.request(source, hour, end), made_at=now)
+        end = max(min(hour + HOUR, now - fetch.LAG), hour + 1)
+        return dataclasses.replace(fetch.request(source, hour, end), made_at=now)
 
     ahead = None
     for index, hour in enumerate(hours):
         time.sleep(pause if index else 0)
         asked = ahead or request(hour)
         ahead = request(hours[index + 1]) if index + 1 < len(hours) and not pause else None
-        yield reading.receive(source, asked), source.fingerprint if asked.is_final else ""
+        yield fetch.receive(source, asked), source.fingerprint if asked.is_final else ""
 
 
 def _together(reads: Iterator[tuple[Window, str]]) -> Iterator[list[tuple[Window, str]]]:

@@ -9,11 +9,12 @@ from django.conf import settings
 
 from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, progress, reading, set_aside, storing, tasks
-from gpustats.ledger.book import Changes
-from gpustats.ledger.clock import Clock
+from gpustats.ledger import bulk, set_aside, task_status
+from gpustats.ledger.ingest import fetch, progress, store
+from gpustats.ledger.ingest.clock import Clock
+from gpustats.ledger.linking.job_totals import summarize
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, Job, SetAside
-from gpustats.ledger.summary import summarize
 from gpustats.telemetry.reader import Reader
 
 SHORTEST_REHEARSAL = 300
@@ -29,15 +30,15 @@ class Outcome:
 def capture(budget: float = math.inf) -> Outcome:
     """Works in steps of an hour at most, each its own transaction, and starts none after `budget` seconds."""
     deadline, changes = time.monotonic() + budget, Changes()
-    with tasks.recorded("capture"), reading.reader() as source:
+    with task_status.recorded("capture"), fetch.reader() as source:
         now = Clock().now()
         progress.take_back_future(now, changes)
-        target = now - reading.LAG
+        target = now - fetch.LAG
         while (cursor := bulk.state().cursor or _first_start(target)) < target:
             _step(source, cursor, target, changes)
             if time.monotonic() > deadline:
                 break
-        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - reading.SETTLE_AFTER)
+        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER)
         for count, hour in enumerate(due.order_by("start").values_list("start", flat=True)):
             if count and time.monotonic() > deadline:
                 break
@@ -58,17 +59,17 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
     end = min(hour + HOUR, target)
     record = Hour.objects.filter(start=hour).first() or Hour(hour, read_until=hour)
     window = None
-    if reading.is_closed(hour, target + reading.LAG):
+    if fetch.is_closed(hour, target + fetch.LAG):
         if source.fingerprint not in record.sources:
             _settle(source, hour, changes)
     elif record.read_until < end:
-        margin = reading.HOUR_MARGIN
-        if end - record.read_until < reading.HOUR_MARGIN:
-            margin = reading.margin_for(bulk.state().longest_interval)
-        window = reading.receive(source, reading.request(source, record.read_until, end, margin))
+        margin = fetch.HOUR_MARGIN
+        if end - record.read_until < fetch.HOUR_MARGIN:
+            margin = fetch.margin_for(bulk.state().longest_interval)
+        window = fetch.receive(source, fetch.request(source, record.read_until, end, margin))
     with bulk.no_garbage_collection(), bulk.writing() as state:
         if window:
-            storing.append(state, window, changes)
+            store.append(state, window, changes)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
         if state.cursor in (None, cursor):  # else another process has moved it
             state.cursor = max(min(Hour.objects.get(start=hour).read_until, target), cursor)
@@ -77,21 +78,21 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
 def _settle(source: Reader, hour: int, changes: Changes) -> None:
     was_settled = Hour.objects.filter(start=hour, is_settled=True).exists
     before = was_settled()
-    window = reading.receive(source, reading.request(source, hour, hour + HOUR))
+    window = fetch.receive(source, fetch.request(source, hour, hour + HOUR))
     with bulk.no_garbage_collection(), bulk.writing() as state:
         if was_settled() == before:  # else a second scheduler got there first
-            storing.replace(state, window, changes, source.fingerprint)
+            store.replace(state, window, changes, source.fingerprint)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
 
 
 def rehearse() -> list[tuple[Job, bool]]:
     """The jobs that a capture would find, each with whether it is new. Their figures are of the unread time alone."""
     matches: dict[tuple[str, str], Match] = defaultdict(Match)
-    with reading.reader() as source:
-        target = Clock().now() - reading.LAG
+    with fetch.reader() as source:
+        target = Clock().now() - fetch.LAG
         start = min(max(bulk.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
         for hour in range(start // HOUR * HOUR, target, HOUR):
-            window = reading.receive(source, reading.request(source, max(hour, start), min(hour + HOUR, target)))
+            window = fetch.receive(source, fetch.request(source, max(hour, start), min(hour + HOUR, target)))
             for one in window.measurements:
                 matches[one.cluster, one.raw_id].label = one.cluster
                 matches[one.cluster, one.raw_id].measurements.append(one)

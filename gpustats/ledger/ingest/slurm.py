@@ -7,7 +7,8 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Max
 
-from gpustats.ledger import bulk, joining, set_aside, tasks
+from gpustats.ledger import bulk, set_aside, task_status
+from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
 from gpustats.lib.errors import UserError
 from jobs import sync
@@ -21,7 +22,7 @@ TASK = "slurm"
 
 def on_schedule() -> Tally:
     _require_history()
-    with tasks.recorded(TASK), _linked() as tally:
+    with task_status.recorded(TASK), _linked() as tally:
         _sync(tally).to_now()
     return tally
 
@@ -81,4 +82,4 @@ def _link(tally: Tally) -> None:
     set_aside.remove(SetAside.Kind.RECORD, tally.recovered - tally.set_aside.keys())
     tally.recovered.clear()
     set_aside.add(SetAside.Kind.RECORD, tally.set_aside)
-    joining.catch_up()
+    changed_runs.catch_up()

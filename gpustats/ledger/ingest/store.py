@@ -7,9 +7,11 @@ from django.db.models import Exists, OuterRef, Q
 from gpustats.accounting.devices import Device
 from gpustats.accounting.measurements import HOUR, Measurement, continues, extend
 from gpustats.accounting.window import NodeKey, Window
-from gpustats.ledger import bulk, capacity, linking, models, node_clusters, node_models, rows
-from gpustats.ledger.book import Book, Changes
-from gpustats.ledger.summary import QUIET, add_measurement
+from gpustats.ledger import bulk, capacity, measurement_store, models, node_models
+from gpustats.ledger.ingest import node_clusters
+from gpustats.ledger.linking import relink
+from gpustats.ledger.linking.job_totals import QUIET, add_measurement
+from gpustats.ledger.linking.job_writer import Book, Changes
 from gpustats.telemetry import amd
 
 
@@ -22,7 +24,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     record.dropped += window.dropped
     _store_by_node(state, window, record, kept=[])
 
-    stored = rows.load(hour=window.hour - HOUR if window.start == window.hour else window.hour)
+    stored = measurement_store.load(hour=window.hour - HOUR if window.start == window.hour else window.hour)
     latest = {one.key: one for one in sorted(stored, key=lambda one: one.last)}
     by_raw_id: dict[str, list[Measurement]] = defaultdict(list)
     for one in window.measurements:
@@ -41,9 +43,9 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
                 extend(earlier, one)
                 one = earlier
             (carried_on if simple else to_link).append(one)
-    rows.save(carried_on)
+    measurement_store.save(carried_on)
     book.save(changes)
-    linking.relink(state, set(), changes, to_link)
+    relink.relink(state, set(), changes, to_link)
     close_quiet_jobs(state, changes)
 
 
@@ -73,7 +75,7 @@ def replace_several(state: models.State, reads: list[tuple[Window, str]], change
         unsure = models.Job.objects.filter(spanning, Q(has_gaps=True) | Q(is_snapshot=True), start__lt=window.end)
         raw_ids.update(unsure.values_list("raw_id", flat=True))
     fresh = [one for window, _ in reads for one in window.measurements]
-    linking.relink(state, raw_ids, changes, fresh)
+    relink.relink(state, raw_ids, changes, fresh)
     node_models.forget_unseen(state, outdated, fresh)
     _forget_nodes({(one.cluster, one.node) for one in outdated}.difference(*(window.nodes for window, _ in reads)))
     close_quiet_jobs(state, changes)
@@ -83,7 +85,7 @@ def _replace_hour(state: models.State, window: Window, source: str, overwrite: b
     """Stores all but the window's measurements, and returns those that they replace."""
     node_clusters.place_idle_nodes(window)
     record = _hour(window)
-    stored = rows.load(hour=window.hour)
+    stored = measurement_store.load(hour=window.hour)
     kept = set() if overwrite else _better_as_stored(stored, window)
     # The last reading of the hour before reaches into this one, which does not make it an hour with data.
     gave_data = any(one.readings for one in window.measurements) and kept.isdisjoint(window.nodes)
@@ -124,7 +126,9 @@ def _better_as_stored(stored: list[Measurement], window: Window) -> set[NodeKey]
         return kept
     # Cards that now go by another node name or cluster label would count twice.
     homes = {_card_id(device): key for key, node in window.nodes.items() for device in node.devices}
-    for (cluster, node, _), tracks in rows.tracks((node for _, node in kept), window.hour, window.hour + HOUR).items():
+    for (cluster, node, _), tracks in measurement_store.tracks(
+        (node for _, node in kept), window.hour, window.hour + HOUR
+    ).items():
         moves = {homes.get(_card_id(track.device), (cluster, node)) for track in tracks} - {(cluster, node)}
         if any(label == cluster or not label or not cluster for label, _ in moves):
             kept.discard((cluster, node))

@@ -14,12 +14,12 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Max, Min, Q, Sum
 
-from gpustats.ledger import bulk, node_models, queries
+from gpustats.ledger import bulk, job_search, node_models
 from gpustats.ledger.consistency import one_state
-from gpustats.ledger.lines import KEYS, KeyFunction, Line, key_function
 from gpustats.ledger.models import Day, DayUsage, Job, Price
-from gpustats.ledger.pieces import Amounts, Piece, pieces
-from gpustats.ledger.prices import PriceList
+from gpustats.ledger.usage.entries import Amounts, Piece, pieces
+from gpustats.ledger.usage.grouping import KEYS, KeyFunction, Line, key_function
+from gpustats.ledger.usage.prices import PriceList
 from gpustats.lib import times
 
 ROLLED_UP = [by for by in KEYS if by != "job"]
@@ -58,13 +58,15 @@ def usage(by: str, start: float, end: float) -> dict[Any, Line]:
 
 def overview(start: float | None, end: float | None) -> dict[str, float]:
     """`queries.overview` of all jobs that overlap a range."""
-    jobs = Job.objects.filter(queries.overlapping(start, end))
+    jobs = Job.objects.filter(job_search.overlapping(start, end))
     covered = within(start or 0, times.LATEST if end is None else end)
     if covered is None:
-        return queries.overview(jobs)
+        return job_search.overview(jobs)
     first, last = covered
     built = dict(Day.objects.filter(start__gte=first, end__lte=last).exclude(basis="").values_list("end", "ended_jobs"))
-    total = Counter(queries.overview(jobs.filter(Q(closed_at=None) | Q(closed_at__lte=first) | Q(closed_at__gt=last))))
+    total = Counter(
+        job_search.overview(jobs.filter(Q(closed_at=None) | Q(closed_at__lte=first) | Q(closed_at__gt=last)))
+    )
     for sums in built.values():
         total.update(sums)
     return dict(total)
@@ -79,7 +81,7 @@ def last_active(members: set[Membership], start: float, end: float, prices: Pric
         missing = members - found.keys()
         groupings = {by: key_function(by) for by in {by for by, _, _ in missing}}
         for batch in bulk.batches({job_id for _, _, job_id in missing}):
-            jobs = Job.objects.filter(queries.overlapping(since, until), id__in=batch)
+            jobs = Job.objects.filter(job_search.overlapping(since, until), id__in=batch)
             first = jobs.aggregate(first=Min("start"))["first"]
             if first is None or since >= until:
                 continue
@@ -127,7 +129,7 @@ def _build(start: float, end: float, basis: str, is_first: bool) -> bool:
         if _basis() != basis:
             return False
         rows = _usage_rows(start, end, PriceList())
-        ended = queries.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
+        ended = job_search.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
     with bulk.writing():
         if not Day.objects.filter(id=claim.id).update(basis=basis, ended_jobs=ended):
             return False
@@ -142,7 +144,7 @@ def _build(start: float, end: float, basis: str, is_first: bool) -> bool:
 def _usage_rows(start: float, end: float, prices: PriceList) -> list[tuple[Any, ...]]:
     groupings = {by: key_function(by) for by in ROLLED_UP}
     found = [(piece, _memberships(piece, groupings)) for piece in pieces(Job.objects.all(), [start, end], prices, True)]
-    older = set(Job.objects.filter(queries.overlapping(start, end), start__lt=start).values_list("id", flat=True))
+    older = set(Job.objects.filter(job_search.overlapping(start, end), start__lt=start).values_list("id", flat=True))
     members = {member for piece, own in found if piece.job_id in older for member in own if member[0] != "day"}
     previous = last_active(members, 0, start, prices)
     lines: dict[tuple[str, Any, float], Line] = defaultdict(Line)

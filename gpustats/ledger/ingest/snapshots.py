@@ -5,8 +5,9 @@ from dataclasses import fields
 from django.db import connection
 
 from gpustats.accounting import matching
-from gpustats.ledger import bulk, legacy_table, linking
-from gpustats.ledger.book import Changes
+from gpustats.ledger import bulk
+from gpustats.ledger.linking import legacy_table, relink
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job, Snapshot
 
 COLUMNS = [field.name for field in fields(matching.Snapshot)]
@@ -18,7 +19,7 @@ def adopt() -> None:
     for batch in bulk.batches(_foreign_rows()):
         with bulk.writing() as state:
             bulk.write(Snapshot._meta.db_table, ["raw_id", *COLUMNS], batch, key=["raw_id", "first_seen"])
-            linking.relink(state, {str(row[0]) for row in batch}, Changes())
+            relink.relink(state, {str(row[0]) for row in batch}, Changes())
 
 
 def _foreign_rows() -> list[tuple[object, ...]]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from gpustats.ledger import bulk, legacy_table
+from gpustats.ledger import bulk
+from gpustats.ledger.linking import legacy_table
 from gpustats.ledger.models import Day, Job, Review
 
 COLUMNS = [column.attname for column in Job._meta.concrete_fields]

@@ -8,7 +8,7 @@ from operator import add
 from typing import Any
 
 from gpustats.ledger import node_models
-from gpustats.ledger.pieces import Amounts, Piece
+from gpustats.ledger.usage.entries import Amounts, Piece
 from gpustats.lib import times
 
 KeyFunction = Callable[[Piece], Hashable]

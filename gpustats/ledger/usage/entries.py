@@ -10,9 +10,9 @@ from django.db.models import F, QuerySet, Sum, Value
 from django.db.models.functions import Greatest, Least
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, queries
+from gpustats.ledger import bulk, job_search
 from gpustats.ledger.models import Hold, Job, Measurement
-from gpustats.ledger.prices import PriceList
+from gpustats.ledger.usage.prices import PriceList
 from jobs.models import Run
 
 
@@ -58,7 +58,7 @@ def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_no
     Call it within `one_state`.
     """
     edges = sorted({*edges, *(moment for moment in prices.changes if edges[0] < moment < edges[-1])})
-    jobs = jobs.filter(queries.overlapping(edges[0], edges[-1]))
+    jobs = jobs.filter(job_search.overlapping(edges[0], edges[-1]))
     owners, run_owners, allocated, reached = _owners(jobs, edges)
     job_models = cache(lambda: dict(jobs.values_list("id", "model")))
     for index, (start, end) in enumerate(pairwise(edges)):
@@ -116,7 +116,7 @@ def _measured(
     sums = [Sum(F(name) * F("share") * inside) for name in shared]
     sums += [Sum(F(name) * inside) for name in ("device_seconds", "seen_seconds")]
     rows = Measurement.objects.filter(
-        job__in=jobs.filter(queries.overlapping(start, end)),
+        job__in=jobs.filter(job_search.overlapping(start, end)),
         hour__gt=start - HOUR,
         hour__lt=end,
         last__gt=start,

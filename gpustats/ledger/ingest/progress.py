@@ -6,10 +6,11 @@ import math
 from django.db.models import Exists, Max, OuterRef
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, linking
-from gpustats.ledger.book import Changes
+from gpustats.ledger import bulk
+from gpustats.ledger.linking import relink
+from gpustats.ledger.linking.job_totals import QUIET
+from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, Job, Measurement, State
-from gpustats.ledger.summary import QUIET
 from gpustats.lib import times
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def take_back_future(now: int, changes: Changes) -> None:
             state.cursor = min(state.cursor, restart)
         state.horizon = min(Hour.objects.aggregate(until=Max("read_until"))["until"] or 0, present)
         closed_too_soon = Job.objects.filter(is_active=True, closed_at__gt=state.horizon - QUIET)
-        linking.relink(state, set(closed_too_soon.values_list("raw_id", flat=True)), changes)
+        relink.relink(state, set(closed_too_soon.values_list("raw_id", flat=True)), changes)
 
 
 def _latest_read(state: State) -> int:

@@ -7,13 +7,14 @@ from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
-from gpustats.ledger import days, queries
+from gpustats.ledger import job_search
 from gpustats.ledger.consistency import one_state
-from gpustats.ledger.lines import Line, add_up
+from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
-from gpustats.ledger.pieces import Amounts, Piece, pieces
-from gpustats.ledger.prices import PriceList
-from gpustats.ledger.queries import JobFilter
+from gpustats.ledger.usage import rollups
+from gpustats.ledger.usage.entries import Amounts, Piece, pieces
+from gpustats.ledger.usage.grouping import Line, add_up
+from gpustats.ledger.usage.prices import PriceList
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 
@@ -27,13 +28,13 @@ class RangeTooLong(UserError):
 @one_state()
 def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]:
     start, end, prices = chosen.start or 0, times.LATEST if chosen.end is None else chosen.end, PriceList()
-    covered = days.within(start, end) if by in days.ROLLED_UP and _is_everything(visible, chosen) else None
+    covered = rollups.within(start, end) if by in rollups.ROLLED_UP and _is_everything(visible, chosen) else None
     if covered:
         first, last = covered
         around = chain(_pieces(visible, start, first, by, prices), _pieces(visible, last, end, by, prices))
-        lines = add_up(around, by, days.usage(by, first, last))
+        lines = add_up(around, by, rollups.usage(by, first, last))
         members = {(by, key, job_id) for key, line in lines.items() for job_id in line.job_ids}
-        for _, key, job_id in days.last_active(members, first, last, prices) if by != "day" else ():
+        for _, key, job_id in rollups.last_active(members, first, last, prices) if by != "day" else ():
             lines[key].job_ids.remove(job_id)
         return lines
 
@@ -43,7 +44,7 @@ def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]
         jobs = jobs.filter(Q(**per_run) | Q(run_count__gt=1))
     found = _pieces(jobs, start, end, by, prices)
     if chosen.model is not None:  # a job may have had other models too
-        names = queries.model_names(chosen.model)
+        names = job_search.model_names(chosen.model)
         found = (piece for piece in found if piece.model in names)
     return add_up((piece for piece in found if all(getattr(piece.owner, k) == v for k, v in per_run.items())), by)
 
@@ -51,8 +52,8 @@ def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]
 @one_state()
 def overview(visible: QuerySet[Job], chosen: JobFilter) -> dict[str, float]:
     if _is_everything(visible, chosen):
-        return days.overview(chosen.start, chosen.end)
-    return queries.overview(chosen.apply(visible))
+        return rollups.overview(chosen.start, chosen.end)
+    return job_search.overview(chosen.apply(visible))
 
 
 def _is_everything(visible: QuerySet[Job], chosen: JobFilter) -> bool:
@@ -62,10 +63,10 @@ def _is_everything(visible: QuerySet[Job], chosen: JobFilter) -> bool:
 def _pieces(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Piece]:
     edges = [start, end]
     if by == "day" and start < end:
-        extent = jobs.filter(queries.overlapping(start, end)).aggregate(first=Min("start"), last=Max("end"))
+        extent = jobs.filter(job_search.overlapping(start, end)).aggregate(first=Min("start"), last=Max("end"))
         start, end = max(start, extent["first"] or end), min(end, (extent["last"] or 0) + 1)
-        if end - start > days.MOST_DAYS * times.DAY:
-            raise RangeTooLong(f"Usage by day covers at most {days.MOST_DAYS} days; narrow it with `from` and `to`.")
+        if end - start > rollups.MOST_DAYS * times.DAY:
+            raise RangeTooLong(f"Usage by day covers at most {rollups.MOST_DAYS} days; narrow it with `from` and `to`.")
         edges = times.day_edges(start, end)
     return pieces(jobs, edges, prices, by_node=by == "node") if start < end else iter(())
 
