@@ -8,14 +8,14 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import capturing, params, shapes
+from gpustats.api import capturing
 from gpustats.api.auth import OriginalRoutes, caller_of, require_history
 from gpustats.api.errors import Problem
-from gpustats.api.lookup import one_job
 from gpustats.api.schema import described
-from gpustats.ledger import current
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals as usage
+from gpustats.reports import jobs, live_jobs, params
+from gpustats.reports.lookup import one_job
 
 
 class GpuParams(params.RangeParams):
@@ -32,7 +32,7 @@ class JobData(TypedDict):
     isComplete: NotRequired[bool]
     tier: str
     cluster: str
-    totals: shapes.Totals | None
+    totals: jobs.Totals | None
 
 
 class OverviewData(TypedDict):
@@ -72,7 +72,7 @@ class GpuView(APIView):
         return Response(capturing.reply(**capturing.CaptureParams.read(request.query_params)))
 
 
-def _job_data(found: current.Found) -> JobData:
+def _job_data(found: live_jobs.Found) -> JobData:
     job = found.stored or Job()
     totals = figures.totals(job)
     use, memory, count = totals["avgUtilization"], totals["avgMemoryPct"], job.gpu_count
@@ -87,7 +87,7 @@ def _job_data(found: current.Found) -> JobData:
         "source": "prometheus" if found.now else "database",
         "tier": found.tier,
         "cluster": found.cluster,
-        "totals": shapes.job_shapes([job])[0]["totals"] if found.stored else None,
+        "totals": jobs.job_shapes([job])[0]["totals"] if found.stored else None,
     }
     if not found.now:
         data["isComplete"] = job.is_complete

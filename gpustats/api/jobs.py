@@ -10,7 +10,6 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
-from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
@@ -18,6 +17,8 @@ from gpustats.api.schema import described
 from gpustats.ledger import bulk, job_search, reviews, timelines
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
+from gpustats.reports import jobs as shapes
+from gpustats.reports import params
 
 MOST_POINTS = 1500
 CSV_COLUMNS = [name for name in shapes.JobShape.__annotations__ | shapes.Totals.__annotations__ if name != "totals"]

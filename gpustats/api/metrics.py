@@ -16,8 +16,9 @@ from rest_framework.views import APIView
 from gpustats.access.models import Role
 from gpustats.api.auth import require_history, required_caller
 from gpustats.api.errors import Problem
-from gpustats.ledger import bulk, set_aside, statistics
+from gpustats.ledger import bulk, set_aside
 from gpustats.ledger.models import Task
+from gpustats.reports import metrics
 
 
 class ReadsMetrics(BasePermission):
@@ -49,9 +50,9 @@ class Ledger(Collector):
 def _capture() -> Iterator[Metric]:
     if cursor := bulk.state().cursor:
         yield GaugeMetricFamily("gpustats_capture_lag_seconds", "Age of the newest captured time", time.time() - cursor)
-    dropped = statistics.dropped_readings()
+    dropped = metrics.dropped_readings()
     yield CounterMetricFamily("gpustats_dropped_readings", "Readings without a valid utilization", dropped)
-    yield _gauge("gpustats_gpus", "Cards that capture last saw", "model", statistics.cards_by_model())
+    yield _gauge("gpustats_gpus", "Cards that capture last saw", "model", metrics.cards_by_model())
 
 
 def _tasks() -> Iterator[Metric]:
@@ -78,7 +79,7 @@ def _set_aside() -> Metric:
 
 
 def _totals() -> Iterator[Metric]:
-    totals = statistics.totals()
+    totals = metrics.totals()
     yield _gauge("gpustats_jobs", "Stored jobs, by Slurm's state", "state", totals.jobs)
     yield _gauge("gpustats_gpu_seconds", "Measured GPU time of all stored jobs", "account", totals.gpu_seconds)
     yield _gauge("gpustats_wasted_gpu_seconds", "The part of it that was not busy", "account", totals.wasted_seconds)
@@ -99,9 +100,9 @@ def _gauge(name: str, meaning: str, label: str, values: Mapping[tuple[str, str],
     return family
 
 
-def _histogram(name: str, meaning: str, spreads: dict[str, statistics.Spread]) -> Metric:
+def _histogram(name: str, meaning: str, spreads: dict[str, metrics.Spread]) -> Metric:
     family = HistogramMetricFamily(name, meaning, labels=["cluster"])
-    bounds = [*(str(float(bound)) for bound in statistics.BOUNDS), "+Inf"]
+    bounds = [*(str(float(bound)) for bound in metrics.BOUNDS), "+Inf"]
     for cluster, spread in sorted(spreads.items()):
         family.add_metric([cluster], list(zip(bounds, accumulate(spread.counts), strict=True)), spread.seconds)
     return family

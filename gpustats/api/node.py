@@ -9,13 +9,12 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import params
 from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.errors import Problem
-from gpustats.api.lookup import ambiguous
 from gpustats.api.schema import described
-from gpustats.ledger import current
 from gpustats.ledger.models import Job
+from gpustats.reports import live_jobs, params
+from gpustats.reports.lookup import ambiguous
 from gpustats.telemetry.live import DeviceNow
 
 
@@ -52,7 +51,7 @@ class NodeView(APIView):
     def get(self, request: Request) -> Response:
         """A node's devices, each with its current job and five-minute mean utilization."""
         asked, caller = NodeParams.read(request.query_params), caller_of(request)
-        tier, devices = current.node_devices(asked["name"])
+        tier, devices = live_jobs.node_devices(asked["name"])
         if cluster := asked.get("cluster"):
             labelled = [one for one in devices if one.device.cluster == cluster]
             named_by_slurm = not labelled and Job.objects.filter(label="", cluster=cluster).exists()

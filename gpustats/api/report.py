@@ -11,12 +11,11 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import params
 from gpustats.api.auth import OriginalRoutes, caller_of
-from gpustats.api.lookup import one_job
 from gpustats.api.schema import described
-from gpustats.ledger import current
 from gpustats.lib import times
+from gpustats.reports import live_jobs, params
+from gpustats.reports.lookup import one_job
 
 
 def _time_range(text: str) -> int:
@@ -85,7 +84,7 @@ class ReportView(APIView):
         # Cached as bytes for each kind of caller, as building thousands of rows costs more than the rest.
         audience = "everything" if caller and caller.sees_everything else repr(caller)
         name = f"report {over} {cluster!r} {audience}"
-        body = current.cached(name, lambda: orjson.dumps(_reply(_all_jobs(over, cluster, caller))))
+        body = live_jobs.cached(name, lambda: orjson.dumps(_reply(_all_jobs(over, cluster, caller))))
         return HttpResponse(body, content_type="application/json")
 
 
@@ -93,10 +92,10 @@ def _reply(data: AllJobs | OneJob) -> Reply:
     return {"status": 200, "data": data, "tier": data["tier"]}
 
 
-def _one_job(found: current.Found, over: int) -> OneJob:
+def _one_job(found: live_jobs.Found, over: int) -> OneJob:
     if not found.now and found.stored and found.stored.is_complete:
         over = times.LATEST  # a finished job may lie before the range, and is given whole
-    (job,) = current.over_range([found], over)
+    (job,) = live_jobs.over_range([found], over)
     return {
         "jobId": job.raw_id,
         "cluster": job.cluster,
@@ -110,7 +109,7 @@ def _one_job(found: current.Found, over: int) -> OneJob:
 
 
 def _all_jobs(over: int, cluster: str | None, caller: Caller | None) -> AllJobs:
-    tier, jobs = current.running_jobs(over)
+    tier, jobs = live_jobs.running_jobs(over)
     jobs = [job for job in jobs if cluster in (None, job.cluster)]
     if caller and not caller.sees_everything:
         own = set(visible_jobs(caller).filter(id__in=[job.id for job in jobs]).values_list("id", flat=True))

@@ -9,13 +9,13 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.schema import described
-from gpustats.ledger import current
 from gpustats.ledger.ingest import progress
 from gpustats.ledger.models import Job
 from gpustats.lib import times
+from gpustats.reports import jobs as shapes
+from gpustats.reports import live_jobs, params
 from gpustats.telemetry import live
 
 
@@ -58,7 +58,7 @@ class RunningView(APIView):
     def get(self, request: Request) -> Response:
         """The running jobs, with each device's current utilization and memory. Up to 15 s old."""
         asked = RunningParams.read(request.query_params)
-        tier, devices = current.all_devices()
+        tier, devices = live_jobs.all_devices()
         jobs = [
             job
             for job in _jobs(required_caller(request), tier, devices)
@@ -77,10 +77,10 @@ def _jobs(caller: Caller, tier: str, devices: list[live.DeviceNow]) -> list[Runn
     now = [measured.get(key) or live.JobNow(*key, 0, None, 0) for key in held]
     in_slurm = Q(closed_at=None, state__in=("RUNNING", "SUSPENDED"))
     stored = list(Job.objects.filter(Q(raw_id__in={job_id for _, job_id in held}) | in_slurm).order_by("start"))
-    found = current.with_stored(tier, now, stored)
+    found = live_jobs.with_stored(tier, now, stored)
     listed = {one.stored.id for one in found if one.stored}
     found += [
-        current.Found(tier, None, job)
+        live_jobs.Found(tier, None, job)
         for job in stored
         if job.id not in listed and not job.is_complete and job.state in ("RUNNING", "SUSPENDED")
     ]
@@ -91,7 +91,7 @@ def _jobs(caller: Caller, tier: str, devices: list[live.DeviceNow]) -> list[Runn
     return [_job(one, measured.get(key), held.get(key, [])) for one, key in zip(found, keys, strict=True)]
 
 
-def _job(found: current.Found, now: live.JobNow | None, devices: list[live.DeviceNow]) -> RunningJob:
+def _job(found: live_jobs.Found, now: live.JobNow | None, devices: list[live.DeviceNow]) -> RunningJob:
     job = found.stored or Job(display_id=found.raw_id)
     return {
         "id": job.id,

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats.api.params import Params
+from gpustats.reports.params import Params
 
 View = TypeVar("View", bound=Callable[..., Any])
 

@@ -12,7 +12,6 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
-from gpustats.api import params, shapes
 from gpustats.api.auth import required_caller
 from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
@@ -25,6 +24,8 @@ from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
 from gpustats.ledger.usage.grouping import KEYS, Line
 from gpustats.lib import times
+from gpustats.reports import jobs as shapes
+from gpustats.reports import params
 
 MOST_BUCKETS = 180
 

@@ -1,8 +1,8 @@
 """Which measurements make one job, and what is kept of it."""
 
-from gpustats.api.shapes import device_shape, timeline_shape
 from gpustats.ledger import job_search, timelines
 from gpustats.ledger.models import Hour, Job, Node
+from gpustats.reports.jobs import device_shape, timeline_shape
 from tests.support.cluster import Run, cut, publish, relabel
 from tests.support.ledger import append, gpus, hours, job, jobs, record, settle
 from tests.support.product import HOUR, expect, iso

@@ -3,12 +3,12 @@
 import math
 
 from gpustats.accounting.window import measure
-from gpustats.api.shapes import job_shapes
 from gpustats.ledger import bulk
 from gpustats.ledger.ingest import backfill, fetch, store
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job
+from gpustats.reports.jobs import job_shapes
 from gpustats.telemetry.reader import Decoder
 from jobs.models import Cluster
 from jobs.models import Run as SlurmRun

@@ -6,9 +6,10 @@ from rest_framework import serializers
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.findings.kinds import TITLES
-from gpustats.api import params, shapes
 from gpustats.ledger import job_search
 from gpustats.ledger.models import Finding, Job, Review
+from gpustats.reports import jobs as shapes
+from gpustats.reports import params
 from gpustats.web.pages import history_page
 
 PAGE = 50

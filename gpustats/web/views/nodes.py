@@ -9,11 +9,11 @@ from django.shortcuts import render
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.window import NodeKey
-from gpustats.api import params
 from gpustats.api.errors import Problem
-from gpustats.ledger import capacity, current, job_search
+from gpustats.ledger import capacity, job_search
 from gpustats.ledger.models import Node, XidEvent
 from gpustats.lib import times
+from gpustats.reports import live_jobs, params
 from gpustats.telemetry.live import DeviceNow
 from gpustats.web.pages import page
 from gpustats.web.templatetags.figures import level
@@ -24,9 +24,9 @@ RECENT_JOBS = 20
 
 def _nodes() -> tuple[str, dict[NodeKey, list[DeviceNow]]]:
     """Every node, in name order; one that has gone silent has no devices."""
-    tier, devices = current.all_devices()
+    tier, devices = live_jobs.all_devices()
     nodes: dict[NodeKey, list[DeviceNow]] = defaultdict(list)
-    for node, is_replaced in capacity.nodes(**current.in_scope("cluster")) if settings.HISTORY_ENABLED else ():
+    for node, is_replaced in capacity.nodes(**live_jobs.in_scope("cluster")) if settings.HISTORY_ENABLED else ():
         if not is_replaced and node.last_seen > time.time() - capacity.RETIRED_AFTER:
             nodes[node.cluster, node.name] = []
     for one in devices:
@@ -36,7 +36,7 @@ def _nodes() -> tuple[str, dict[NodeKey, list[DeviceNow]]]:
 
 
 def cards_in_use(label: str | None) -> dict[str, int] | None:
-    devices = [one for one in current.all_devices()[1] if label in (None, one.device.cluster)]
+    devices = [one for one in live_jobs.all_devices()[1] if label in (None, one.device.cluster)]
     used = {one.device.card for one in devices if one.job_ids or (one.utilization or 0) >= 1}
     return {"used": len(used), "online": len({one.device.card for one in devices})} if devices else None
 

@@ -12,11 +12,12 @@ from django.shortcuts import redirect, render
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
-from gpustats.api import params, usage
+from gpustats.api import usage
 from gpustats.ledger import bulk, capacity, job_search, reviews
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage.totals import overview as overview_sums
+from gpustats.reports import params
 from gpustats.web import charts, ranges
 from gpustats.web.pages import page
 from gpustats.web.views import jobs, nodes

@@ -8,8 +8,9 @@ from django.shortcuts import render
 from gpustats.access.callers import Caller
 from gpustats.api.errors import Problem
 from gpustats.doctor import checks
-from gpustats.ledger import bulk, current, set_aside
+from gpustats.ledger import bulk, set_aside
 from gpustats.ledger.models import Hour, Price, Task
+from gpustats.reports import live_jobs
 from gpustats.web.pages import page
 
 MAX_NOTES_PER_KIND = 10
@@ -20,7 +21,7 @@ def status(request: HttpRequest, caller: Caller) -> HttpResponse:
     if not caller.is_admin:
         raise Problem(403, "This page is for admins.")
     if "checks" in request.GET:  # they may wait for a server, so the page fetches them afterwards
-        return render(request, "parts/checks.html", {"checks": current.cached("checks", checks.run)})
+        return render(request, "parts/checks.html", {"checks": live_jobs.cached("checks", checks.run)})
     state = bulk.state()
     context = {
         "features": _features(),

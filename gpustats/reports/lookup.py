@@ -4,11 +4,11 @@ from django.conf import settings
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.api.errors import Problem
-from gpustats.ledger import current
+from gpustats.reports import live_jobs
 
 
-def one_job(job_id: str, cluster: str | None, caller: Caller | None) -> current.Found:
-    found, failure = current.find_job(job_id)
+def one_job(job_id: str, cluster: str | None, caller: Caller | None) -> live_jobs.Found:
+    found, failure = live_jobs.find_job(job_id)
     if caller and not caller.sees_everything:
         own = visible_jobs(caller).filter(id__in=[one.stored.id for one in found if one.stored])
         found = [one for one in found if one.stored in own]
