@@ -56,7 +56,7 @@ groups:
 
       # From here on, a series is one job on one device: a card, or one MIG instance of it.
       # The fraction of the card. A card that has instances is left out.
-      # tests/test_rules.py holds the slices to gpustats/accounting/gpu_models.py.
+      # tests/infra/test_rules.py holds the slices to gpustats/accounting/gpu_models.py.
       - record: gpustats:device:fraction
         expr: |
           max by (cluster, hpc_job, card, GPU_I_ID) (

@@ -38,7 +38,8 @@ write_launchers() {
 # The test files that start Slurm, and those of the accounting and the recording rules.
 default_tests() {
     grep -rlE --include='test_*.py' 'tests\.support\.slurm|support import .*\bslurm\b' tests | sort
-    printf '%s\n' tests/accounting/test_figures.py tests/ledger/test_capture.py tests/test_{rules,prometheus_client}.py
+    printf '%s\n' tests/accounting/test_figures.py tests/ledger/ingest/test_capture.py \
+        tests/infra/test_rules.py tests/telemetry/test_prometheus_client.py
 }
 
 test_on() (

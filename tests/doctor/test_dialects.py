@@ -5,8 +5,8 @@ import time
 from gpustats.telemetry import live, probes, selectors
 from gpustats.telemetry.breaker import Asker
 from tests.doctor.conftest import examine, on
-from tests.ledger.test_amd import card
-from tests.ledger.test_dcgm_names import NEW_NAMES
+from tests.ledger.ingest.test_amd import card
+from tests.ledger.ingest.test_dcgm_names import NEW_NAMES
 from tests.support.services import prometheus, write
 
 

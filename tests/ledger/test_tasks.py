@@ -12,8 +12,8 @@ from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError
 from gpustats.lib.times import DAY
 from jobs.models import Run
+from tests.api.test_metrics import Scrape
 from tests.support.product import MIDNIGHT as T
-from tests.test_metrics import Scrape
 
 PARTS = {
     "linking": (changed_runs, "catch_up"),

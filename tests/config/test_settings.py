@@ -10,7 +10,7 @@ import pytest
 from gpustats.config.environment import Environment
 from gpustats.lib.errors import UserError
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SAMPLE = 'PROMETHEUS_URL=http://prometheus:9090\nGPUSTATS_BANNER="Café"\n'
 
 

@@ -13,7 +13,7 @@ from tests.support.cluster import Device, Run, publish
 from tests.support.product import installed
 from tests.support.services import prometheus, write
 
-SCRIPT = Path(__file__).parent.parent / "infra/capture-gpu-metrics.sh"
+SCRIPT = Path(__file__).parents[2] / "infra/capture-gpu-metrics.sh"
 TOKEN = 's3cret "quoted" \\n $HOME & more'
 
 

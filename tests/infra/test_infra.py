@@ -16,7 +16,7 @@ from tests.support.demo import demo
 from tests.support.product import PROGRAM
 from tests.support.services import LOCAL, wait_until
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
 DASHBOARD = json.loads((INFRA / "grafana/dashboard.json").read_text())
 QUERIES = {

@@ -9,7 +9,7 @@ import pytest
 from gpustats.accounting.fractions import PARTITIONS_BY_MODE, card_fraction
 from gpustats.accounting.gpu_models import MODELS
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def promtool(*arguments):

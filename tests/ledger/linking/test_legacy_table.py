@@ -10,7 +10,7 @@ from tests.support.product import HOUR, expect, installed, iso
 from tests.support.product import MIDNIGHT as T
 from tests.support.services import postgres, sql, write
 
-DEFINITION = (Path(__file__).parents[1] / "support" / "legacy_table.sql").read_text()
+DEFINITION = (Path(__file__).parents[2] / "support" / "legacy_table.sql").read_text()
 DESCRIBE = """
 SELECT column_name, data_type, numeric_precision, is_nullable, column_default FROM information_schema.columns
 WHERE table_name = 'job_gpu_metrics' ORDER BY ordinal_position;
