@@ -1,5 +1,12 @@
 class UserError(Exception):
-    """A fault that its message explains to an admin, cause and mend, with no need for a traceback."""
+    """A fault that an admin can understand from one sentence, with no traceback.
+
+    With a `fix`, the message is "cause; fix." and neither part ends in a full stop.
+    """
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}; {fix}." if fix else cause)
+        self.cause, self.fix = cause, fix
 
 
 def first_line(error: Exception) -> str:
