@@ -13,7 +13,7 @@ from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.models import Role
 from gpustats.access.signin import peer
-from gpustats.api.errors import Problem
+from gpustats.reports.errors import Problem, require_history
 
 FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via", "x-client-ip", "true-client-ip", "cf-connecting-ip")
 
@@ -63,11 +63,6 @@ def required_caller(request: Request) -> Caller:
     if caller is None:
         raise Problem(401, "This route needs a token, as `Authorization: Bearer`; `gpustats token create` makes one.")
     return caller
-
-
-def require_history() -> None:
-    if not settings.HISTORY_ENABLED:
-        raise Problem(404, "Stored history is off (NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN).")
 
 
 def _refuse_metrics_role(caller: Caller) -> None:

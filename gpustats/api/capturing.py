@@ -10,12 +10,12 @@ from django.core.cache import cache
 from django.db import connection
 
 from gpustats.accounting import figures
-from gpustats.api.errors import Problem
 from gpustats.config.environment import boolean
 from gpustats.ledger import task_status
 from gpustats.ledger.ingest import capture
 from gpustats.ledger.models import Job
 from gpustats.reports import params
+from gpustats.reports.errors import Problem
 from gpustats.scheduling import schedule
 
 EVERY = 60

@@ -1,7 +1,6 @@
 """Every error is JSON, with the HTTP status and a message."""
 
 import logging
-from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
 from django.db import InterfaceError, OperationalError
@@ -11,14 +10,9 @@ from rest_framework.response import Response
 
 from gpustats.lib.errors import UserError
 from gpustats.lib.redaction import redact
+from gpustats.reports.errors import Problem, describe
 
 logger = logging.getLogger(__name__)
-
-
-class Problem(APIException):
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None, **more: Any) -> None:
-        super().__init__(message)
-        self.status_code, self.headers, self.more = status, headers or {}, more
 
 
 def handle(error: Exception, context: object) -> Response | None:
@@ -38,11 +32,6 @@ def handle(error: Exception, context: object) -> Response | None:
     headers = error.headers | ({"WWW-Authenticate": "Bearer"} if error.status_code == 401 else {})
     body = {"status": error.status_code, "message": str(error.detail), **error.more}
     return Response(body, error.status_code, headers=headers)
-
-
-def describe(error: ValidationError) -> str:
-    assert isinstance(error.detail, dict)
-    return " ".join(f"{name}: {str(next(iter(said))).rstrip('.')}." for name, said in error.detail.items())
 
 
 def _reply(status: int, message: str) -> JsonResponse:

@@ -9,12 +9,12 @@ from rest_framework.views import APIView
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import capturing
-from gpustats.api.auth import OriginalRoutes, caller_of, require_history
-from gpustats.api.errors import Problem
+from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.schema import described
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals as usage
 from gpustats.reports import jobs, live_jobs, params
+from gpustats.reports.errors import Problem, require_history
 from gpustats.reports.lookup import one_job
 
 

@@ -2,7 +2,7 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.lib import disk
 
 
@@ -12,7 +12,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
     if disk.holds_the_database() and disk.is_full():
         return JsonResponse({"status": 503, "message": "The disk that holds the database is full."}, status=503)
     try:
-        bulk.state()
+        lock.state()
     except DatabaseError:
         return JsonResponse({"status": 503, "message": "The database is not answering."}, status=503)
     return JsonResponse({"status": 200})

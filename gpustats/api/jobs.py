@@ -11,7 +11,6 @@ from rest_framework.views import APIView
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.api.auth import required_caller
-from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
 from gpustats.ledger import bulk, job_search, reviews, timelines
@@ -19,6 +18,7 @@ from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
 from gpustats.reports import jobs as shapes
 from gpustats.reports import params
+from gpustats.reports.errors import Problem
 
 MOST_POINTS = 1500
 CSV_COLUMNS = [name for name in shapes.JobShape.__annotations__ | shapes.Totals.__annotations__ if name != "totals"]

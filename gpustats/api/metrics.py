@@ -14,11 +14,11 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from gpustats.access.models import Role
-from gpustats.api.auth import require_history, required_caller
-from gpustats.api.errors import Problem
-from gpustats.ledger import bulk, set_aside
+from gpustats.api.auth import required_caller
+from gpustats.ledger import lock, set_aside
 from gpustats.ledger.models import Task
 from gpustats.reports import metrics
+from gpustats.reports.errors import Problem, require_history
 
 
 class ReadsMetrics(BasePermission):
@@ -48,7 +48,7 @@ class Ledger(Collector):
 
 
 def _capture() -> Iterator[Metric]:
-    if cursor := bulk.state().cursor:
+    if cursor := lock.state().cursor:
         yield GaugeMetricFamily("gpustats_capture_lag_seconds", "Age of the newest captured time", time.time() - cursor)
     dropped = metrics.dropped_readings()
     yield CounterMetricFamily("gpustats_dropped_readings", "Readings without a valid utilization", dropped)

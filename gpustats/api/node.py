@@ -10,10 +10,10 @@ from rest_framework.views import APIView
 from gpustats.access.callers import visible_jobs
 from gpustats.accounting import figures
 from gpustats.api.auth import OriginalRoutes, caller_of
-from gpustats.api.errors import Problem
 from gpustats.api.schema import described
 from gpustats.ledger.models import Job
 from gpustats.reports import live_jobs, params
+from gpustats.reports.errors import Problem
 from gpustats.reports.lookup import ambiguous
 from gpustats.telemetry.live import DeviceNow
 

@@ -13,10 +13,9 @@ from rest_framework.views import APIView
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api.auth import required_caller
-from gpustats.api.errors import Problem
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.ledger import bulk, capacity
+from gpustats.ledger import bulk, capacity, lock
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.ingest import progress, slurm
 from gpustats.ledger.job_search import JobFilter
@@ -26,6 +25,7 @@ from gpustats.ledger.usage.grouping import KEYS, Line
 from gpustats.lib import times
 from gpustats.reports import jobs as shapes
 from gpustats.reports import params
+from gpustats.reports.errors import Problem
 
 MOST_BUCKETS = 180
 
@@ -164,7 +164,7 @@ class CapacityView(APIView):
 
 @one_state()
 def capacity_shape(start: float, end: float, cluster: str | None) -> Capacity:
-    end = max(min(end, bulk.state().horizon // 60 * 60), start)
+    end = max(min(end, lock.state().horizon // 60 * 60), start)
     edges = capacity.even_edges(start, end, MOST_BUCKETS)
     parts = capacity.breakdown(edges, cluster)
 

@@ -13,7 +13,7 @@ import gpustats.settings
 from gpustats.accounting.durations import in_words
 from gpustats.config import idle_policy
 from gpustats.doctor.verdicts import Verdict, count, some
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.ingest import fetch
 from gpustats.ledger.models import Task
 from gpustats.lib import disk, times
@@ -79,7 +79,7 @@ def capture() -> Verdict:
         return Verdict("note", "Stored history is off.", "To keep it, set NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN=true.")
     scheduler = "`gpustats worker`" if settings.REDIS_URL else "`gpustats serve`, without --no-capture,"
     mend = f"Run `gpustats capture`, and keep {scheduler} running."
-    cursor = bulk.state().cursor
+    cursor = lock.state().cursor
     error = Task.objects.filter(name="capture").values_list("error", flat=True).first()
     failed = f" The last capture failed: {error}" if error else ""
     if cursor is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpustats.telemetry import dialects
-from gpustats.telemetry.probes import Sighting
+from gpustats.telemetry.probes import LatestSample
 
 LEAST_DCGM_EXPORTER = "3.3.6-3.4.2"
 LEAST_DCGM_EXPORTER_FOR_MIG = "4.5.3-4.8.2"
@@ -20,26 +20,26 @@ AMD_SETUP_FIX = (
 )
 
 
-def is_amd(series: Sighting) -> bool:
+def is_amd(series: LatestSample) -> bool:
     return series.name in dialects.AMD
 
 
-def is_mig(series: Sighting) -> bool:
+def is_mig(series: LatestSample) -> bool:
     return series.device.is_mig
 
 
-def amd_nodes(all_series: Iterable[Sighting]) -> set[str]:
+def amd_nodes(all_series: Iterable[LatestSample]) -> set[str]:
     """The nodes that AMD's exporter reports on, in lower case."""
     return {series.device.node.lower() for series in all_series if is_amd(series)}
 
 
-def label_names(all_series: Iterable[Sighting]) -> str:
+def label_names(all_series: Iterable[LatestSample]) -> str:
     """What these series' exporters call the job label."""
     names = {"job_id" if is_amd(series) else "hpc_job" for series in all_series}
     return " or ".join(sorted(names))
 
 
-def setup_fix(unlabelled: list[Sighting]) -> str:
+def setup_fix(unlabelled: list[LatestSample]) -> str:
     """How to get job labels onto these series."""
     fixes = []
     if not all(map(is_amd, unlabelled)):
@@ -51,7 +51,7 @@ def setup_fix(unlabelled: list[Sighting]) -> str:
     return " ".join(fixes)
 
 
-def bad_label_fix(mislabelled: list[Sighting]) -> str:
+def bad_label_fix(mislabelled: list[LatestSample]) -> str:
     """How to get raw ids into these series' job labels."""
     fixes = []
     if not all(map(is_amd, mislabelled)):

@@ -10,7 +10,7 @@ from gpustats.accounting.samples import Metric
 from gpustats.doctor import labelling
 from gpustats.doctor.verdicts import State, Verdict, count, some
 from gpustats.telemetry import dialects, probes
-from gpustats.telemetry.probes import Sighting
+from gpustats.telemetry.probes import LatestSample
 
 # Worst first: how much it matters, what is lost, and the metrics of which any one will do.
 # XID errors are not among them: from DCGM 4.4.2, a healthy card has no such series.
@@ -24,7 +24,7 @@ WANTED: list[tuple[State, str, tuple[Metric, ...]]] = [
 ]
 
 
-def job_labels(seen: list[Sighting]) -> Verdict:
+def job_labels(seen: list[LatestSample]) -> Verdict:
     jobs = {(one.device.cluster, one.job_id) for one in seen if one.job_id}
     if bad := [one for one in seen if not one.job_id and one.job_label.strip().strip("0")]:
         named = some(f"{one.job_label[:40]!r} on {one.device.node}" for one in bad)
@@ -42,7 +42,7 @@ def job_labels(seen: list[Sighting]) -> Verdict:
     return Verdict("ok", "The job label is there, and no GPU has a job now.")
 
 
-def metrics(seen: list[Sighting]) -> Verdict:
+def metrics(seen: list[LatestSample]) -> Verdict:
     partitioned = {one.device.card for one in seen if one.device.instance}
     devices = {one.device for one in seen if one.device.instance or one.device.card not in partitioned}
     amd = {one.device for one in seen if one.name in dialects.AMD}
@@ -72,8 +72,8 @@ def metrics(seen: list[Sighting]) -> Verdict:
     return Verdict(gaps[0][0], " ".join(gap[1] for gap in gaps), mend)
 
 
-def duplicates(seen: list[Sighting]) -> Verdict:
-    groups: dict[object, list[Sighting]] = defaultdict(list)
+def duplicates(seen: list[LatestSample]) -> Verdict:
+    groups: dict[object, list[LatestSample]] = defaultdict(list)
     for one in seen:
         if one.metric in USE:
             groups[one.device.uuid or one.device.card, one.device.instance, one.name, one.job_id].append(one)

@@ -13,7 +13,7 @@ from gpustats.accounting.durations import in_words
 from gpustats.doctor import labelling
 from gpustats.doctor.verdicts import Verdict, count, some
 from gpustats.lib import times
-from gpustats.telemetry.probes import Sighting
+from gpustats.telemetry.probes import LatestSample
 from jobs import gres, hostlist, sync
 from jobs.errors import NotOffered
 from jobs.record import ACTIVE, ENDING, Record
@@ -27,7 +27,7 @@ TOKEN_NOTICE = 7 * times.DAY
 class Both:
     """The labels, read before the queue so that it holds every job which they name."""
 
-    labels: list[Sighting]
+    labels: list[LatestSample]
     read_at: float
     queue: Queue
 
@@ -64,7 +64,7 @@ def queue() -> Queue:
         return Queue(next((one.cluster for one in records), ""), records)
 
 
-def _own_labels(both: Both) -> list[Sighting]:
+def _own_labels(both: Both) -> list[LatestSample]:
     """Prometheus may hold other clusters, and its name for this one may not be Slurm's."""
     names = {one.device.cluster for one in both.labels}
     if both.queue.cluster in names - {""}:
@@ -109,7 +109,7 @@ def unlabelled_jobs(both: Both) -> Verdict:
     return Verdict("fault", saw, _unlabelled_fix(set(missing), labels))
 
 
-def _unlabelled_fix(nodes: set[str], labels: list[Sighting]) -> str:
+def _unlabelled_fix(nodes: set[str], labels: list[LatestSample]) -> str:
     exporting = {series.device.node.lower() for series in labels}
     amd_nodes = labelling.amd_nodes(labels)
     fixes = []
@@ -146,7 +146,7 @@ def stale_labels(both: Both) -> Verdict:
     return Verdict("fault", f"Labels name jobs that Slurm does not run. {_by_node(stale)}.", fix)
 
 
-def _stale_fix(nodes: set[str], labels: list[Sighting]) -> str:
+def _stale_fix(nodes: set[str], labels: list[LatestSample]) -> str:
     amd_nodes = nodes & labelling.amd_nodes(labels)
     fixes = []
     if hook_nodes := nodes - amd_nodes:
@@ -195,7 +195,7 @@ def mig_labels(both: Both) -> Verdict:
     return Verdict("fault", saw, fix)
 
 
-def _devices_since(all_series: list[Sighting], since: float) -> set[Device]:
+def _devices_since(all_series: list[LatestSample], since: float) -> set[Device]:
     """The devices with a sample from then on. A card does not count beside its instances."""
     devices = {series.device for series in all_series if series.time >= since}
     partitioned = {device.card for device in devices if device.instance}

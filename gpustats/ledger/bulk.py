@@ -1,4 +1,4 @@
-"""The ledger's lock and its one bulk write."""
+"""Writes and walks many rows at a time."""
 
 import gc
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,25 +7,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import orjson
-from django.db import connection, transaction
-
-from gpustats.ledger.models import State
+from django.db import connection
 
 T = TypeVar("T")
 ROWS_AT_ONCE = 5000
-
-
-@contextmanager
-def writing() -> Iterator[State]:
-    """One writer at a time. The lock ends with the transaction, so a killed process blocks nobody."""
-    with transaction.atomic():
-        state, _ = State.objects.select_for_update().get_or_create(pk=1)
-        yield state
-        state.save()
-
-
-def state() -> State:
-    return State.objects.filter(pk=1).first() or State()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.window import Window
-from gpustats.ledger import bulk, measurement_store
+from gpustats.ledger import lock, measurement_store
 from gpustats.ledger.models import Capacity, Job, Node
 from gpustats.lib import times
 
@@ -74,7 +74,7 @@ def breakdown(edges: Sequence[float], cluster: str | None = None) -> dict[str, F
 
 
 def _installed(edges: Floats, scope: dict[str, str]) -> Floats:
-    seconds, horizon = np.zeros(len(edges) - 1), bulk.state().horizon
+    seconds, horizon = np.zeros(len(edges) - 1), lock.state().horizon
     for node, is_replaced in nodes(**scope):
         until = node.last_seen if is_replaced else min(node.last_seen + RETIRED_AFTER, horizon)
         seconds += node.cards * np.diff(np.clip(edges, node.first_seen, until))

@@ -8,7 +8,7 @@ from django.db.models import Exists, Min, OuterRef
 
 from gpustats.accounting import model_choice
 from gpustats.accounting.measurements import HOUR, Measurement
-from gpustats.ledger import bulk, models
+from gpustats.ledger import bulk, lock, models
 from gpustats.ledger.models import Hold, NodeModel
 from jobs.models import Cluster, Run
 
@@ -62,10 +62,10 @@ def _ask_for_check(state: models.State, since: float) -> None:
 def mark_outdated_runs() -> None:
     """Has those unmeasured runs linked again whose nodes' past is now better known."""
     slurm_clusters = sorted(Cluster.objects.values_list("name", flat=True))
-    basis = bulk.state().basis
+    basis = lock.state().basis
     if UNCHECKED_FROM not in basis and basis.get("slurm_clusters", []) == slurm_clusters:
         return
-    with bulk.writing() as state:
+    with lock.writing() as state:
         since = state.basis.pop(UNCHECKED_FROM, 0)
         if state.basis.get("slurm_clusters", []) != slurm_clusters:
             since, state.basis["slurm_clusters"] = 0, slurm_clusters

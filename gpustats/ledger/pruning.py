@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import Exists, Min, OuterRef, QuerySet
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk
+from gpustats.ledger import bulk, lock
 from gpustats.ledger.models import Job, Timeline
 from gpustats.lib import times
 from jobs.models import Run
@@ -26,5 +26,5 @@ def prune() -> None:
 def _delete(rows: QuerySet[Timeline] | QuerySet[Run]) -> None:
     """In batches, so that capture never waits long for the lock."""
     for batch in bulk.batches(list(rows.values_list("id", flat=True))):
-        with bulk.writing():
+        with lock.writing():
             rows.filter(id__in=batch).delete()

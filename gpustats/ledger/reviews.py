@@ -15,7 +15,7 @@ from gpustats.accounting.findings.coverage import find_coverage
 from gpustats.accounting.findings.kinds import Finding
 from gpustats.accounting.findings.review import Error, Evidence, low_coverage, review
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import bulk, doubts, models, timelines
+from gpustats.ledger import bulk, doubts, lock, models, timelines
 from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
@@ -46,8 +46,8 @@ def catch_up(budget: float = math.inf) -> None:
 
 def _notice_new_thresholds() -> None:
     thresholds = asdict(settings.FINDING_THRESHOLDS) | {"rules": RULES_VERSION}
-    if bulk.state().basis.get("thresholds") != thresholds:
-        with bulk.writing() as state:
+    if lock.state().basis.get("thresholds") != thresholds:
+        with lock.writing() as state:
             oldest = models.Timeline.objects.order_by("start").values_list("start", flat=True).first() or 0
             models.Review.objects.filter(is_due=False, job__first_seen__gte=oldest).update(is_due=True)
             state.basis["thresholds"] = thresholds
@@ -69,12 +69,12 @@ def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
     # Once its timeline is pruned, a job keeps the review that it has.
     done = {job.id: job for job in jobs if _is_whole(job, found[job.id])}
     reviews = [(job.id, job.last_seen, False, sparkline(found[job.id])) for job in done.values()]
-    holds, horizon = doubts.holds_by_job(jobs), bulk.state().horizon
+    holds, horizon = doubts.holds_by_job(jobs), lock.state().horizon
     findings = [
         (job.id, *finding) for job in done.values() for finding in _review(job, found[job.id], holds[job.id], horizon)
     ]
     was = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
-    with bulk.writing():
+    with lock.writing():
         now = Job.objects.filter(id__in=list(was)).values_list("id", "closed_at", "readings", "held_seconds")
         # A running job has always moved on, and is reviewed again when it has grown.
         current = {job_id for job_id, *facts in now if was[job_id] == tuple(facts) or facts[0] is None}
@@ -117,7 +117,7 @@ def findings(job: Job) -> list[Finding]:
     is_current = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
     timeline = None if is_current else timelines.of_job(job, MOST_BUCKETS)
     if timeline and _is_whole(job, timeline):
-        found = _review(job, timeline, doubts.holds_by_job([job])[job.id], bulk.state().horizon)
+        found = _review(job, timeline, doubts.holds_by_job([job])[job.id], lock.state().horizon)
     else:
         found = [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
     unmeasured = None if job.is_snapshot else low_coverage(job, settings.FINDING_THRESHOLDS)

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 
 from gpustats.config.idle_policy import Policy
-from gpustats.ledger import bulk, task_status
+from gpustats.ledger import lock, task_status
 from gpustats.lib import times
 from gpustats.policy import audit, cancelling, decision, evidence, sending
 from gpustats.policy.decision import Progress, Step
@@ -31,7 +31,7 @@ def _look_at_running_jobs(policy: Policy) -> None:
     # Before the cursor, so that our samples are never older than those for which another worker ended a spell.
     spells = Spell.objects.filter(raw_id__in=running.values("job_id")).order_by("number")
     latest = {(spell.cluster, spell.raw_id, spell.run_start): spell for spell in spells}
-    until = bulk.state().cursor or 0
+    until = lock.state().cursor or 0
     start = until // 60 * 60 - policy.after
     summaries, timelines = evidence.summaries(start, until), evidence.Timelines(policy)
     # By node, so that neighbours find its timeline at hand.

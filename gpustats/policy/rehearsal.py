@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gpustats.config.idle_policy import Policy
-from gpustats.ledger import bulk
+from gpustats.ledger import bulk, lock
 from gpustats.ledger.ingest.fetch import LAG
 from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from gpustats.policy import decision, evidence
@@ -33,7 +33,7 @@ class Rehearsal:
 
 def rehearse(start: float, end: float, policy: Policy) -> Rehearsal:
     found, timelines = Rehearsal(), evidence.Timelines(policy)
-    end = min(end, bulk.state().horizon + LAG)
+    end = min(end, lock.state().horizon + LAG)
     summaries = evidence.summaries(start - LAG - policy.after - 60, end)
     for batch in bulk.batches(summaries):
         for run in Run.objects.filter(id__in=batch, start__isnull=False):

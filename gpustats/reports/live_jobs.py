@@ -19,7 +19,7 @@ from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.grid import Grid
 from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, job_search, measurement_store
+from gpustats.ledger import job_search, lock, measurement_store
 from gpustats.ledger.ingest import node_clusters
 from gpustats.ledger.linking.job_totals import QUIET
 from gpustats.ledger.models import Job, Measurement, Node, State
@@ -112,12 +112,12 @@ def running_jobs(over: int) -> tuple[str, list[Running]]:
     try:
         tier, found = _running_in_prometheus()
     except PrometheusError:
-        if not settings.HISTORY_ENABLED or not bulk.state().horizon:
+        if not settings.HISTORY_ENABLED or not lock.state().horizon:
             raise
     if not found and settings.HISTORY_ENABLED:
         stored = Job.objects.filter(closed_at=None, gpu_seconds__gt=0, **in_scope("label"))
         if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
-            stored = stored.filter(last_seen__gt=time.time() - QUIET, last_seen__gte=bulk.state().horizon)
+            stored = stored.filter(last_seen__gt=time.time() - QUIET, last_seen__gte=lock.state().horizon)
         found = [Found("database", None, job) for job in stored]
         tier = "database" if found else tier
     return tier, over_range(found, over)
@@ -192,7 +192,7 @@ def _all_devices() -> tuple[str, list[live.DeviceNow]]:
     with suppress(PrometheusError):
         if devices := live.devices(Asker()):
             return "direct", _in_their_clusters(devices)
-    recent = Node.objects.filter(last_seen__gt=bulk.state().horizon - QUIET, **in_scope("cluster"))
+    recent = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET, **in_scope("cluster"))
     return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
 
 

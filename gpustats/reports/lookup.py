@@ -3,8 +3,8 @@
 from django.conf import settings
 
 from gpustats.access.callers import Caller, visible_jobs
-from gpustats.api.errors import Problem
 from gpustats.reports import live_jobs
+from gpustats.reports.errors import Problem
 
 
 def one_job(job_id: str, cluster: str | None, caller: Caller | None) -> live_jobs.Found:

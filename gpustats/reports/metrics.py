@@ -10,7 +10,7 @@ from django.db.models import Case, Count, F, QuerySet, Sum, Value, When
 from django.db.models.functions import Greatest
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking.job_totals import QUIET
 from gpustats.ledger.models import Hour, Job, Node
@@ -46,7 +46,7 @@ def dropped_readings() -> int:
 
 
 def cards_by_model() -> dict[tuple[str, str], int]:
-    present = Node.objects.filter(last_seen__gt=bulk.state().horizon - QUIET)
+    present = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET)
     return {
         (cluster, model): cards
         for cluster, model, cards in present.values_list("cluster", "model").annotate(Sum("cards"))
@@ -81,7 +81,7 @@ def _add_up() -> Totals:
 
 def _coverage() -> dict[str, float]:
     """Of the last hour captured, so that a stalled capture does not pass for a silent exporter."""
-    if not (cursor := bulk.state().cursor):
+    if not (cursor := lock.state().cursor):
         return {}
     lines = usage.usage(Job.objects.all(), JobFilter(start=cursor - HOUR, end=cursor), "cluster")
     amounts = {cluster: line.amounts for cluster, line in lines.items()}

@@ -22,7 +22,7 @@ UNITS = {"y": 365 * 86_400, "w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LatestSample:
     """A series and its latest sample."""
 
     name: str
@@ -100,12 +100,12 @@ def recorded_rules(chosen: Filter) -> set[str]:
     return set(_values("__name__", by_cluster.select([*live.RULES, CLUSTER_RULE, OUR_RULE])))
 
 
-def present(chosen: Filter) -> list[Sighting]:
+def present(chosen: Filter) -> list[LatestSample]:
     """Every series of every metric that we read."""
     return _sightings(_ask(chosen.select(list(dialects.METRICS))))
 
 
-def recent(chosen: Filter) -> list[Sighting]:
+def recent(chosen: Filter) -> list[LatestSample]:
     """The utilization series of the last five minutes, with the true time of each one's last sample."""
     latest = _sightings(_ask(f"{chosen.select(live.USE_AND_PARTITION_NAMES)}[5m]"))
     return [sighting for sighting in latest if sighting.name in USE]
@@ -116,7 +116,7 @@ def unreadable(chosen: Filter) -> dict[str, str]:
     return screen(_ask(chosen.select(list(dialects.METRICS)))).reasons
 
 
-def _sightings(result: list[Series]) -> list[Sighting]:
+def _sightings(result: list[Series]) -> list[LatestSample]:
     result = partitions.with_own_activity(screen(result).readable)
     found = []
     for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
@@ -124,7 +124,7 @@ def _sightings(result: list[Series]) -> list[Sighting]:
         metric = dialects.METRICS[name]
         value = float(text) * dialects.SCALES[metric]
         found.append(
-            Sighting(name, series["metric"], *source, moment, value if 0 <= value <= CEILINGS[metric] else None)
+            LatestSample(name, series["metric"], *source, moment, value if 0 <= value <= CEILINGS[metric] else None)
         )
     return found
 

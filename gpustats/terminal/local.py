@@ -10,10 +10,9 @@ from rest_framework.request import Request
 
 from gpustats.access.callers import Caller
 from gpustats.access.models import Role
-from gpustats.api import errors
-from gpustats.api.auth import require_history
 from gpustats.api.rendering import JsonRenderer
 from gpustats.lib.errors import UserError
+from gpustats.reports.errors import Problem, describe, require_history
 from gpustats.terminal.source import Source
 
 
@@ -29,7 +28,7 @@ class Local(Source):
             require_history()
             reply = vars(found.func)["view_class"]().get(request, **found.kwargs)
         except ValidationError as error:
-            raise UserError(errors.describe(error)) from None
-        except errors.Problem as error:
+            raise UserError(describe(error)) from None
+        except Problem as error:
             raise UserError(str(error.detail)) from None
         return reply.getvalue() if isinstance(reply, StreamingHttpResponse) else JsonRenderer().render(reply.data)

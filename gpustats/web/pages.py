@@ -18,7 +18,7 @@ from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.signin import ProxyHeaderMiddleware
 from gpustats.api import errors
-from gpustats.api.auth import require_history
+from gpustats.reports.errors import Problem, describe, require_history
 
 CALLER = "gpustats.caller"
 SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
@@ -39,8 +39,8 @@ def page(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             request.META[CALLER] = callers.from_user(request.user)
             return view(request, request.META[CALLER], **arguments)
         except ValidationError as error:
-            return error_page(request, 400, errors.describe(error))
-        except errors.Problem as error:
+            return error_page(request, 400, describe(error))
+        except Problem as error:
             return error_page(request, error.status_code, str(error.detail))
         except DatabaseError:
             return _bare_error(503, "The database is not answering. Nothing is lost; try again in a moment.")

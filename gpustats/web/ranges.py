@@ -6,8 +6,8 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from gpustats.api.errors import Problem
 from gpustats.lib import times
+from gpustats.reports.errors import Problem
 
 PRESETS = {"15m": "15 min", "1h": "1 hour", "6h": "6 hours", "1d": "Day", "7d": "Week", "30d": "Month", "365d": "Year"}
 

@@ -8,7 +8,7 @@ from django.core.cache import cache
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpustats.access.models import Token
-from gpustats.ledger import bulk, task_status
+from gpustats.ledger import lock, task_status
 from gpustats.ledger.models import Hour, Timeline
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, cut, publish
@@ -52,7 +52,7 @@ def in_hours(**values):
 
 
 def captured_until(moment):
-    with bulk.writing() as state:
+    with lock.writing() as state:
         state.cursor = moment
 
 

@@ -13,7 +13,7 @@ NOW = 1_800_000_000
 
 def sample(name, labels, time=NOW):
     source = dialects.describe(labels, name)
-    return probes.Sighting(name, labels, source.device, source.job_id, time, 80)
+    return probes.LatestSample(name, labels, source.device, source.job_id, time, 80)
 
 
 def nvidia(job, gpu=0, instance=None, node="n1", time=NOW):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from aiosmtpd.controller import Controller
 
 from gpustats.config.idle_policy import Policy
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.ingest.fetch import LAG
 from gpustats.policy import enforcing
 from gpustats.policy.models import Action
@@ -116,7 +116,7 @@ class Site:
     def _capture(self, end):
         series = [one for run in self.runs for one in run.series(self.read - 320, end + LAG)]
         ledger.append(self.spoil(alive(series)), self.read, end)
-        with bulk.writing() as state:
+        with lock.writing() as state:
             state.cursor = self.read = end
 
     def log(self, **filters):

@@ -3,7 +3,7 @@
 import math
 
 from gpustats.accounting.window import measure
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.ingest import backfill, fetch, store
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.linking.job_writer import Changes
@@ -40,19 +40,19 @@ def window(series, start, end, margin=fetch.HOUR_MARGIN, now=math.inf):
 
 def settle(series, start, end, overwrite=False):
     for hour in range(start // HOUR * HOUR, end, HOUR):
-        with bulk.writing() as state:
+        with lock.writing() as state:
             store.replace(state, window(series, hour, hour + HOUR), Changes(), "test", overwrite)
 
 
 def append(series, start, end):
-    with bulk.writing() as state:
+    with lock.writing() as state:
         store.append(state, window(series, start, end), Changes())
 
 
 def capture_by_minute(series, start, end):
     """As scheduled captures do: with a short margin, and no sight of samples that are still to come."""
     for minute in range(start, end, 60):
-        with bulk.writing() as state:
+        with lock.writing() as state:
             margin = fetch.margin_for(state.longest_interval)
             store.append(state, window(series, minute, minute + 60, margin, minute + 60 + fetch.LAG), Changes())
 

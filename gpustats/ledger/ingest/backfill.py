@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
-from gpustats.ledger import bulk, set_aside
+from gpustats.ledger import bulk, lock, set_aside
 from gpustats.ledger.ingest import fetch, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_writer import Changes
@@ -47,7 +47,7 @@ def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: f
     yield from ((hour, False) for hour in hours if hour >= reached)  # this host's clock is ahead
     for reads in _together(_read(source, clock, [hour for hour in hours if hour < reached], pause)):
         done = [(window.hour, bool(window.nodes)) for window, _ in reads]
-        with bulk.no_garbage_collection(), bulk.writing() as state:
+        with bulk.no_garbage_collection(), lock.writing() as state:
             store.replace_several(state, reads, Changes(), overwrite)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
         yield from done

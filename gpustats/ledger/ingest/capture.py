@@ -9,7 +9,7 @@ from django.conf import settings
 
 from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk, set_aside, task_status
+from gpustats.ledger import bulk, lock, set_aside, task_status
 from gpustats.ledger.ingest import fetch, progress, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_totals import summarize
@@ -34,7 +34,7 @@ def capture(budget: float = math.inf) -> Outcome:
         now = Clock().now()
         progress.take_back_future(now, changes)
         target = now - fetch.LAG
-        while (cursor := bulk.state().cursor or _first_start(target)) < target:
+        while (cursor := lock.state().cursor or _first_start(target)) < target:
             _step(source, cursor, target, changes)
             if time.monotonic() > deadline:
                 break
@@ -65,9 +65,9 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
     elif record.read_until < end:
         margin = fetch.HOUR_MARGIN
         if end - record.read_until < fetch.HOUR_MARGIN:
-            margin = fetch.margin_for(bulk.state().longest_interval)
+            margin = fetch.margin_for(lock.state().longest_interval)
         window = fetch.receive(source, fetch.request(source, record.read_until, end, margin))
-    with bulk.no_garbage_collection(), bulk.writing() as state:
+    with bulk.no_garbage_collection(), lock.writing() as state:
         if window:
             store.append(state, window, changes)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
@@ -79,7 +79,7 @@ def _settle(source: Reader, hour: int, changes: Changes) -> None:
     was_settled = Hour.objects.filter(start=hour, is_settled=True).exists
     before = was_settled()
     window = fetch.receive(source, fetch.request(source, hour, hour + HOUR))
-    with bulk.no_garbage_collection(), bulk.writing() as state:
+    with bulk.no_garbage_collection(), lock.writing() as state:
         if was_settled() == before:  # else a second scheduler got there first
             store.replace(state, window, changes, source.fingerprint)
             set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
@@ -90,7 +90,7 @@ def rehearse() -> list[tuple[Job, bool]]:
     matches: dict[tuple[str, str], Match] = defaultdict(Match)
     with fetch.reader() as source:
         target = Clock().now() - fetch.LAG
-        start = min(max(bulk.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
+        start = min(max(lock.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
         for hour in range(start // HOUR * HOUR, target, HOUR):
             window = fetch.receive(source, fetch.request(source, max(hour, start), min(hour + HOUR, target)))
             for one in window.measurements:

@@ -6,7 +6,7 @@ import math
 from django.db.models import Exists, Max, OuterRef
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_totals import QUIET
 from gpustats.ledger.linking.job_writer import Changes
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def captured_until() -> int | None:
     """Returns the first unread moment after capture's cursor or, if capture never ran, after the first hour read."""
-    state = bulk.state()
+    state = lock.state()
     hours = Hour.objects.order_by("start")
     if state.cursor is not None:
         hours = hours.filter(start__gte=state.cursor // HOUR * HOUR)
@@ -34,9 +34,9 @@ def take_back_future(now: int, changes: Changes) -> None:
 
     It deletes no measurement, since it may be the present time that is wrong.
     """
-    if _latest_read(bulk.state()) <= now:
+    if _latest_read(lock.state()) <= now:
         return
-    with bulk.writing() as state:
+    with lock.writing() as state:
         present = _present(now)
         if _latest_read(state) <= present:
             return

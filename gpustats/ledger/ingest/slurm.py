@@ -7,7 +7,7 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Max
 
-from gpustats.ledger import bulk, set_aside, task_status
+from gpustats.ledger import lock, set_aside, task_status
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
 from gpustats.lib.errors import UserError
@@ -37,7 +37,7 @@ def fetch_range(start: float, end: float) -> Tally:
 def load(records: Iterable[Record]) -> Tally:
     _require_history()
     with _linked() as tally:
-        sync.keep(records, bulk.writing, tally)
+        sync.keep(records, lock.writing, tally)
     return tally
 
 
@@ -60,7 +60,7 @@ def _require_history() -> None:
 
 
 def _sync(tally: Tally) -> sync.Sync:
-    return sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, bulk.writing, tally, link=partial(_link, tally))
+    return sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, lock.writing, tally, link=partial(_link, tally))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import fields
 from django.db import connection
 
 from gpustats.accounting import matching
-from gpustats.ledger import bulk
+from gpustats.ledger import bulk, lock
 from gpustats.ledger.linking import legacy_table, relink
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job, Snapshot
@@ -14,10 +14,10 @@ COLUMNS = [field.name for field in fields(matching.Snapshot)]
 
 
 def adopt() -> None:
-    with bulk.writing():
+    with lock.writing():
         legacy_table.create_if_missing()
     for batch in bulk.batches(_foreign_rows()):
-        with bulk.writing() as state:
+        with lock.writing() as state:
             bulk.write(Snapshot._meta.db_table, ["raw_id", *COLUMNS], batch, key=["raw_id", "first_seen"])
             relink.relink(state, {str(row[0]) for row in batch}, Changes())
 

@@ -11,7 +11,7 @@ from gpustats.ledger import bulk, capacity, measurement_store, models, node_mode
 from gpustats.ledger.ingest import node_clusters
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_totals import QUIET, add_measurement
-from gpustats.ledger.linking.job_writer import Book, Changes
+from gpustats.ledger.linking.job_writer import Changes, JobWriter
 from gpustats.telemetry import amd
 
 
@@ -29,7 +29,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     by_raw_id: dict[str, list[Measurement]] = defaultdict(list)
     for one in window.measurements:
         by_raw_id[one.raw_id].append(one)
-    book = Book(by_raw_id.keys() - {""})
+    book = JobWriter(by_raw_id.keys() - {""})
     carried_on, to_link = list[Measurement](), list[Measurement]()
     for raw_id, own in by_raw_id.items():
         # Most jobs only carry on as they were; adding to them spares reading their whole past.
@@ -49,7 +49,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     close_quiet_jobs(state, changes)
 
 
-def _carries_on(earlier: Measurement | None, later: Measurement, beside: list[Measurement], book: Book) -> bool:
+def _carries_on(earlier: Measurement | None, later: Measurement, beside: list[Measurement], book: JobWriter) -> bool:
     job = book.by_id.get(earlier.job_id or 0) if earlier else None
     if not earlier or not job or not job.is_active or job.is_complete:
         return False
@@ -184,7 +184,7 @@ def _forget_nodes(dropped: set[NodeKey]) -> None:
 
 def close_quiet_jobs(state: models.State, changes: Changes) -> None:
     quiet = dict(models.Job.objects.filter(closed_at=None, end__lte=state.horizon - QUIET).values_list("id", "raw_id"))
-    book = Book(set(quiet.values()))
+    book = JobWriter(set(quiet.values()))
     for job_id in quiet:
         book.by_id[job_id].closed_at = book.by_id[job_id].end
     book.save(changes)

@@ -4,9 +4,9 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import transaction
 
-from gpustats.ledger import bulk, node_models, set_aside
+from gpustats.ledger import bulk, lock, node_models, set_aside
 from gpustats.ledger.linking import relink
-from gpustats.ledger.linking.job_writer import Book, Changes
+from gpustats.ledger.linking.job_writer import Changes, JobWriter
 from gpustats.ledger.models import Day, Hold, SetAside, State
 from gpustats.lib.errors import first_line
 from jobs import plausible, store
@@ -26,7 +26,7 @@ def catch_up() -> None:
 def _link_changed_runs() -> None:
     changed = Run.objects.filter(change__gt=0).order_by("id")
     while changed.exists():
-        with bulk.no_garbage_collection(), bulk.writing() as state:
+        with bulk.no_garbage_collection(), lock.writing() as state:
             runs = list(changed[:RUNS_AT_ONCE])
             set_aside.remove(SetAside.Kind.RECORD, map(_subject, runs))
             for run in runs:
@@ -75,8 +75,8 @@ def _subject(run: Run) -> str:
 
 
 def _notice_new_fractions() -> None:
-    if bulk.state().basis.get("fractions", {}) != settings.GRES_FRACTIONS:
-        with bulk.writing() as state:
+    if lock.state().basis.get("fractions", {}) != settings.GRES_FRACTIONS:
+        with lock.writing() as state:
             for kind, _ in state.basis.get("fractions", {}).items() ^ settings.GRES_FRACTIONS.items():
                 runs = Run.objects.filter(alloc_tres__icontains=kind) | Run.objects.filter(gres_detail__icontains=kind)
                 runs.update(change=Run.Change.CHANGED)
@@ -86,7 +86,7 @@ def _notice_new_fractions() -> None:
 def _prolong(runs: list[Run]) -> set[int]:
     """Most runs have only grown longer; adding that spares reading their past. Returns the ids of those dealt with."""
     by_id = {run.id: run for run in runs if run.end is None and not run.suspended_seconds}
-    book = Book({run.job_id for run in by_id.values()})
+    book = JobWriter({run.job_id for run in by_id.values()})
     jobs = {job.last_run_id: job for job in book.by_id.values() if job.last_run_id in by_id and not job.is_complete}
     holds = list(Hold.objects.filter(job_id__in=[job.id for job in jobs.values()], run_id__in=list(jobs)))
     Day.forget(hold.end for hold in holds)

@@ -25,7 +25,7 @@ class Changes:
     completed: set[int] = field(default_factory=set)
 
 
-class Book:
+class JobWriter:
     """Change `jobs` freely, then `save`. Needs the ledger's lock."""
 
     def __init__(self, raw_ids: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.ledger import bulk, measurement_store, models, node_models
 from gpustats.ledger.linking.job_ids import keep_ids
 from gpustats.ledger.linking.job_totals import summarize
-from gpustats.ledger.linking.job_writer import Book, Changes
+from gpustats.ledger.linking.job_writer import Changes, JobWriter
 from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from jobs.models import Cluster, Run
 
@@ -35,7 +35,7 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
     every_match = [match for own in matches.values() for match in own]
     node_models.note_slurm_clusters(state, _slurm_clusters(every_match))
     held = _holds(every_match, facts)
-    book = Book(matches)
+    book = JobWriter(matches)
     hold_rows = []
     for raw_id, own in matches.items():
         last_runs = [facts.records[match.runs[-1].id] if match.runs else None for match in own]

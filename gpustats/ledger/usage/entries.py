@@ -43,7 +43,7 @@ class Owner(NamedTuple):
     cluster: str
 
 
-class Piece(NamedTuple):
+class Entry(NamedTuple):
     job_id: int
     owner: Owner
     model: str  # as it was measured or settled, which is what prices go by
@@ -52,7 +52,7 @@ class Piece(NamedTuple):
     amounts: Amounts
 
 
-def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_node: bool = False) -> Iterator[Piece]:
+def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_node: bool = False) -> Iterator[Entry]:
     """The pieces between the first and last edge, cut at each edge and wherever a price changes.
 
     Call it within `one_state`.
@@ -68,7 +68,7 @@ def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_no
                 if run_id and not model:  # an old exporter names none, but the GRES type may
                     model = job_models()[job_id]
                 amounts = _priced(amounts, billed, prices, prices.per_hour(model, owner.partition, start))
-                yield Piece(job_id, owner, model, node, start, amounts)
+                yield Entry(job_id, owner, model, node, start, amounts)
 
     for hold in Hold.objects.filter(job__in=jobs, start__lt=edges[-1], end__gte=edges[0]).iterator(bulk.ROWS_AT_ONCE):
         owner = run_owners.get(hold.run_id) or owners[hold.job_id]
@@ -80,7 +80,7 @@ def pieces(jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_no
             billed, amounts = _held(hold, seconds / len(nodes), hold.job_id in allocated)
             amounts = _priced(amounts, billed, prices, prices.per_hour(hold.model, owner.partition, edges[index]))
             for node in nodes:
-                yield Piece(hold.job_id, owner, hold.model, node, edges[index], amounts)
+                yield Entry(hold.job_id, owner, hold.model, node, edges[index], amounts)
 
 
 def _owners(

@@ -8,10 +8,10 @@ from operator import add
 from typing import Any
 
 from gpustats.ledger import node_models
-from gpustats.ledger.usage.entries import Amounts, Piece
+from gpustats.ledger.usage.entries import Amounts, Entry
 from gpustats.lib import times
 
-KeyFunction = Callable[[Piece], Hashable]
+KeyFunction = Callable[[Entry], Hashable]
 
 KEYS: dict[str, KeyFunction] = {
     "user": lambda piece: piece.owner.user,
@@ -48,12 +48,12 @@ class Line:
     def jobs(self) -> int:
         return self.counted_jobs + len(self.job_ids)
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: Entry) -> None:
         self.sums = list(map(add, self.sums, piece.amounts))
         self.job_ids.add(piece.job_id)
 
 
-def add_up(found: Iterable[Piece], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
+def add_up(found: Iterable[Entry], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
     lines: dict[Any, Line] = defaultdict(Line, onto or {})
     key_of = key_function(by)
     for piece in found:

@@ -14,10 +14,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Max, Min, Q, Sum
 
-from gpustats.ledger import bulk, job_search, node_models
+from gpustats.ledger import bulk, job_search, lock, node_models
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Day, DayUsage, Job, Price
-from gpustats.ledger.usage.entries import Amounts, Piece, pieces
+from gpustats.ledger.usage.entries import Amounts, Entry, pieces
 from gpustats.ledger.usage.grouping import KEYS, KeyFunction, Line, key_function
 from gpustats.ledger.usage.prices import PriceList
 from gpustats.lib import times
@@ -92,14 +92,14 @@ def last_active(members: set[Membership], start: float, end: float, prices: Pric
     return found
 
 
-def _memberships(piece: Piece, groupings: dict[str, KeyFunction]) -> list[Membership]:
+def _memberships(piece: Entry, groupings: dict[str, KeyFunction]) -> list[Membership]:
     return [(by, key_of(piece), piece.job_id) for by, key_of in groupings.items()]
 
 
 def catch_up(budget: float = math.inf) -> None:
     deadline, basis, now = time.monotonic() + budget, _basis(), time.time()
     if Day.objects.exclude(basis__in=(basis, "")).exists():
-        with bulk.writing():
+        with lock.writing():
             Day.objects.all().delete()
     first = Job.objects.aggregate(first=Min("start"))["first"]
     if first is None:
@@ -117,7 +117,7 @@ def catch_up(budget: float = math.inf) -> None:
 
 def _build(start: float, end: float, basis: str, is_first: bool) -> bool:
     """Reads without the lock. A write meanwhile deletes the claim, and the work is thrown away."""
-    with bulk.writing():
+    with lock.writing():
         if Day.objects.filter(basis=basis, end=start).exists():
             Day.objects.filter(end__gt=start).delete()
         elif is_first and Job.objects.filter(start__lt=end).exists():
@@ -130,7 +130,7 @@ def _build(start: float, end: float, basis: str, is_first: bool) -> bool:
             return False
         rows = _usage_rows(start, end, PriceList())
         ended = job_search.overview(Job.objects.filter(closed_at__gt=start, closed_at__lte=end))
-    with bulk.writing():
+    with lock.writing():
         if not Day.objects.filter(id=claim.id).update(basis=basis, ended_jobs=ended):
             return False
         outdated = DayUsage.objects.filter(by__in=ROLLED_UP, start__gte=start)

@@ -12,7 +12,7 @@ from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import rollups
-from gpustats.ledger.usage.entries import Amounts, Piece, pieces
+from gpustats.ledger.usage.entries import Amounts, Entry, pieces
 from gpustats.ledger.usage.grouping import Line, add_up
 from gpustats.ledger.usage.prices import PriceList
 from gpustats.lib import times
@@ -60,7 +60,7 @@ def _is_everything(visible: QuerySet[Job], chosen: JobFilter) -> bool:
     return not visible.query.where and replace(chosen, start=None, end=None) == JobFilter()
 
 
-def _pieces(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Piece]:
+def _pieces(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:
     edges = [start, end]
     if by == "day" and start < end:
         extent = jobs.filter(job_search.overlapping(start, end)).aggregate(first=Min("start"), last=Max("end"))

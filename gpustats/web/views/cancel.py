@@ -6,10 +6,10 @@ from django.views.decorators.http import require_POST
 
 from gpustats.access.callers import Caller
 from gpustats.api import jobs as api
-from gpustats.api.errors import Problem
 from gpustats.ledger.models import Job
 from gpustats.policy import cancelling
 from gpustats.policy.models import Action
+from gpustats.reports.errors import Problem
 from gpustats.web.pages import history_page
 from jobs.models import Run
 

@@ -8,10 +8,10 @@ from django.views.decorators.vary import vary_on_headers
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.gpu_models import PEAK_PRECISION
 from gpustats.api import jobs as api
-from gpustats.api.errors import Problem
 from gpustats.ledger import job_search, timelines
 from gpustats.ledger.models import Job
 from gpustats.reports import params
+from gpustats.reports.errors import Problem
 from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
 from gpustats.web import charts

@@ -9,11 +9,11 @@ from django.shortcuts import render
 
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.window import NodeKey
-from gpustats.api.errors import Problem
 from gpustats.ledger import capacity, job_search
 from gpustats.ledger.models import Node, XidEvent
 from gpustats.lib import times
 from gpustats.reports import live_jobs, params
+from gpustats.reports.errors import Problem
 from gpustats.telemetry.live import DeviceNow
 from gpustats.web.pages import page
 from gpustats.web.templatetags.figures import level

@@ -13,7 +13,7 @@ from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import usage
-from gpustats.ledger import bulk, capacity, job_search, reviews
+from gpustats.ledger import capacity, job_search, lock, reviews
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage.totals import overview as overview_sums
@@ -45,7 +45,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     accounts = usage.usage_shape(caller, chosen, "account")["results"]
     in_range, now = chosen.apply(visible), replace(chosen, start=None, end=None).apply(visible).filter(closed_at=None)
     wasteful = job_search.first(in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", TOP)
-    sums, horizon = total(accounts), bulk.state().horizon
+    sums, horizon = total(accounts), lock.state().horizon
     context = {
         "range": period,
         "scope": period.query | {"cluster": cluster},

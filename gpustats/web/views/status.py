@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from gpustats.access.callers import Caller
-from gpustats.api.errors import Problem
 from gpustats.doctor import checks
-from gpustats.ledger import bulk, set_aside
+from gpustats.ledger import lock, set_aside
 from gpustats.ledger.models import Hour, Price, Task
 from gpustats.reports import live_jobs
+from gpustats.reports.errors import Problem
 from gpustats.web.pages import page
 
 MAX_NOTES_PER_KIND = 10
@@ -22,7 +22,7 @@ def status(request: HttpRequest, caller: Caller) -> HttpResponse:
         raise Problem(403, "This page is for admins.")
     if "checks" in request.GET:  # they may wait for a server, so the page fetches them afterwards
         return render(request, "parts/checks.html", {"checks": live_jobs.cached("checks", checks.run)})
-    state = bulk.state()
+    state = lock.state()
     context = {
         "features": _features(),
         "tasks": Task.objects.filter(runs__gt=0).order_by("name"),

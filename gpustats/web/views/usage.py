@@ -9,12 +9,12 @@ from django.shortcuts import render
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import usage
-from gpustats.api.errors import Problem
 from gpustats.ledger import job_search
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.usage import totals as ledger_usage
 from gpustats.lib import times
 from gpustats.reports import params
+from gpustats.reports.errors import Problem
 from gpustats.web import charts, ranges
 from gpustats.web.pages import history_page
 

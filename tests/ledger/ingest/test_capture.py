@@ -3,7 +3,7 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from gpustats.ledger import bulk
+from gpustats.ledger import lock
 from gpustats.ledger.ingest.capture import Outcome, capture, rehearse
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
 from gpustats.lib.errors import UserError
@@ -55,7 +55,7 @@ def test_outage_is_caught_up_in_bounded_steps(source, capture_at, settings):
     assert Task.objects.get(name="capture").failures == 1
     settings.PROMETHEUS_URL = source
     capture_at(T + 4 * HOUR + 60, budget=0)
-    assert bulk.state().cursor == T + HOUR
+    assert lock.state().cursor == T + HOUR
     capture_at(T + 4 * HOUR + 60)
     expect(job("1"), gpuHours=10, coveragePct=100)
 

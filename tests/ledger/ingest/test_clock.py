@@ -10,7 +10,7 @@ from django.core.cache import cache
 from django.core.management import call_command
 
 from gpustats.celery import Scheduler
-from gpustats.ledger import bulk, task_status
+from gpustats.ledger import lock, task_status
 from gpustats.ledger.ingest.capture import capture
 from gpustats.ledger.ingest.progress import captured_until
 from gpustats.ledger.models import Hour
@@ -44,7 +44,7 @@ def test_capture_reads_again_what_it_read_too_soon(source, capture_at, ahead, fi
 
     write(source, list(JOB.series(jump, fixed)))
     capture_at(fixed)
-    assert captured_until() == bulk.state().horizon == fixed - 60
+    assert captured_until() == lock.state().horizon == fixed - 60
     assert not Hour.objects.filter(read_until__gt=fixed).exists()
     expect(job("1"), isComplete=False, gpuHours=hours((fixed - 60 - T) / HOUR))
 
@@ -54,7 +54,7 @@ def test_capture_reads_again_what_it_read_too_soon(source, capture_at, ahead, fi
 
 
 def test_a_first_capture_under_a_clock_that_is_years_ahead_is_taken_back(source, capture_at):
-    with bulk.writing() as state:
+    with lock.writing() as state:
         state.cursor = state.horizon = T + 20_000 * HOUR
     write(source, publish([JOB]))
     capture_at(T + 1860)
@@ -86,7 +86,7 @@ def test_nothing_is_read_past_the_clock_of_prometheus(source, capture_at):
     began = int(time.time())
     capture_at(began + 30 * HOUR)
     read_back(began - HOUR, began + 5 * HOUR)
-    assert began - 120 < bulk.state().horizon < began + 600
+    assert began - 120 < lock.state().horizon < began + 600
     assert not Hour.objects.filter(is_settled=True, start__gt=began - HOUR).exists()
 
 

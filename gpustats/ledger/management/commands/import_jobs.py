@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from gpustats.ledger import bulk, set_aside
+from gpustats.ledger import lock, set_aside
 from gpustats.ledger.ingest import slurm
 from gpustats.ledger.models import SetAside
 from gpustats.lib import command
@@ -73,7 +73,7 @@ def _note_skipped(report: Report, cluster: str) -> None:
         subject = store.subject(rejection.job_id, rejection.cluster or cluster)
         reasons[subject] = f"import-jobs skipped it: {rejection.reason}"
     if reasons:
-        with bulk.writing():
+        with lock.writing():
             set_aside.add(SetAside.Kind.RECORD, reasons)
 
 
