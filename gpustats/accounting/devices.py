@@ -4,9 +4,14 @@ from typing import NamedTuple
 
 from gpustats.accounting.fractions import PARTITIONS_BY_MODE, card_fraction
 
+NodeKey = tuple[str, str]  # cluster label, node name
+
 
 class Device(NamedTuple):
-    """A whole GPU, or one part of it: a MIG instance, or an AMD partition, whose profile is its mode."""
+    """A whole GPU, or one part of it: a MIG instance, or an AMD partition, whose profile is its mode.
+
+    Stored timelines depend on the order and number of these fields.
+    """
 
     cluster: str
     node: str
@@ -17,12 +22,22 @@ class Device(NamedTuple):
     model: str = ""
 
     @property
+    def node_key(self) -> NodeKey:
+        return self.cluster, self.node
+
+    @property
+    def position(self) -> tuple[str, str, str]:
+        """Where the card sits. A replacement card has the same position."""
+        return self.cluster, self.node, self.gpu
+
+    @property
     def card(self) -> tuple[str, str, str, str]:
+        """Identifies the physical card, which all its instances share."""
         return self.cluster, self.node, self.gpu, self.uuid
 
     @property
     def name(self) -> str:
-        """As in dcgm-exporter's mapping files."""
+        """The GPU index, and any instance after a dot, as in dcgm-exporter's mapping files."""
         return f"{self.gpu}.{self.instance}" if self.instance else self.gpu
 
     @property
@@ -35,6 +50,7 @@ class Device(NamedTuple):
 
     @property
     def fraction(self) -> float:
+        """The part of its card that the device takes."""
         if not self.instance:
             return 1.0
         # An instance that hides its profile is at least one slice.
@@ -42,11 +58,12 @@ class Device(NamedTuple):
 
     @property
     def order(self) -> tuple[object, ...]:
+        """A sort key that puts GPU 2 before GPU 10."""
         return self.cluster, self.node, len(self.gpu), self.gpu, len(self.instance), self.instance
 
 
 def short_name(host: str) -> str:
-    """The name that Slurm uses. Addresses stay whole."""
+    """Returns the host's name without its domain, as Slurm writes it. Addresses stay whole."""
     return host if is_address(host) else host.partition(".")[0]
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from gpustats.accounting import timeline
 from gpustats.accounting.devices import Device
+from gpustats.accounting.devices import NodeKey as NodeKey
 from gpustats.accounting.measurements import HOUR, IDLE_BELOW, Measurement, to_spans
 from gpustats.accounting.readings import Readings, to_readings
 from gpustats.accounting.samples import Column, Floats, Ints, Samples
 from gpustats.accounting.slots import Slots, to_slots
 from gpustats.accounting.xids import Xid
 
-NodeKey = tuple[str, str]  # cluster label, name
 SAMPLES_PER_BATCH = 1_000_000  # bounds the memory that the arrays take
 
 
