@@ -11,7 +11,6 @@ from django.db import Error as DatabaseError
 
 from gpustats.lib.errors import UserError, first_line
 from gpustats.lib.redaction import redact
-from jobs.errors import SlurmError
 
 BORROWED = {"migrate": "Create or upgrade the database", "createsuperuser": "Make an admin who can sign in"}
 
@@ -31,7 +30,7 @@ def main() -> None:
         sys.exit(str(error))
     try:
         _run(*sys.argv[1:])
-    except (UserError, SlurmError, CommandError) as error:
+    except (UserError, CommandError) as error:
         sys.exit(redact(" ".join(str(error).removeprefix("Error: ").split())))
     except DatabaseError as error:
         sys.exit(redact(explain(error)))

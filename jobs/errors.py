@@ -1,5 +1,8 @@
-class SlurmError(Exception):
-    """A fault that its message explains to an admin, cause and fix, with no need for a traceback."""
+from gpustats.lib.errors import UserError
+
+
+class SlurmError(UserError):
+    """A fault of Slurm, or of a file of its records."""
 
 
 class Unreachable(SlurmError):
@@ -9,9 +12,9 @@ class Unreachable(SlurmError):
 class Refused(SlurmError):
     """Slurm answered, and turned down the token or its user."""
 
-    def __init__(self, message: str, cause: str = "") -> None:
-        super().__init__(message)
-        self.cause = cause  # in Slurm's own words
+    def __init__(self, cause: str, fix: str = "", slurm_words: str = "") -> None:
+        super().__init__(cause, fix)
+        self.slurm_words = slurm_words
 
 
 class NotOffered(SlurmError):

@@ -42,7 +42,7 @@ class Local:
         try:
             self._run(source.QUICK, "scancel", source.cancel_target(record))
         except Refused as error:
-            raise source.cancel_refusal(record, error.cause) from None
+            raise source.cancel_refusal(record, error.slurm_words) from None
         except Unreachable as error:
             raise ResultUnknown(str(error)) from None
 
@@ -95,7 +95,7 @@ class Local:
         if not done.returncode and not (program == "scancel" and "error" in cause):
             return files.decode(done.stdout)
         if re.search(r"authentica|credential|munge|denied|invalid user", cause, re.I):
-            raise Refused(f"Slurm refused {program} ({cause}); check munge, and the rights of this user.", cause)
+            raise Refused(f"Slurm refused {program} ({cause})", "check munge, and the rights of this user", cause)
         if done.returncode < 0 or source.DOWN.search(cause):
             raise Unreachable(f"{program} cannot reach Slurm ({cause}); see that it runs, and check SLURM_CONF.")
         if "accounting storage is disabled" in cause:

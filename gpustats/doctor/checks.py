@@ -15,7 +15,6 @@ from gpustats.lib.deadlines import within
 from gpustats.lib.errors import UserError, first_line
 from gpustats.lib.redaction import redact
 from gpustats.telemetry import probes
-from jobs.errors import SlurmError
 
 LIMIT = 25  # seconds for one check
 DATABASE_MEND = "See that it runs, and check SLURM_JOB_METRICS_DATABASE_URL, or GPUSTATS_DATA_DIR for SQLite."
@@ -84,7 +83,7 @@ def _limited(check: Callable[[], Verdict]) -> Verdict:
         return within(LIMIT, work)
     except TimeoutError:
         return Verdict("fault", f"There was no answer in {LIMIT} s.", "See that the server is healthy and not locked.")
-    except (UserError, SlurmError) as error:
+    except UserError as error:
         return from_error(error)
     except DatabaseError as error:
         return Verdict("fault", f"The database failed ({first_line(error)}).", DATABASE_MEND)

@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from gpustats.lib.errors import UserError
 from gpustats.lib.redaction import redact
 from gpustats.policy.models import Action, Spell
-from jobs.errors import ResultUnknown, SlurmError
+from jobs.errors import ResultUnknown
 from jobs.models import Run
 
 FIRST_RETRY, LONGEST_RETRY = 120, 3600
@@ -47,7 +47,7 @@ def carry_out(action: Action, deed: Callable[[], str]) -> None:
         detail = deed()
     except ResultUnknown as error:
         record(action, Action.Outcome.BEGUN, str(error))
-    except (UserError, SlurmError) as error:
+    except UserError as error:
         record(action, Action.Outcome.FAILED, str(error))
     else:
         record(action, Action.Outcome.DONE, detail)

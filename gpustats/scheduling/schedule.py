@@ -12,7 +12,6 @@ from django.db import close_old_connections
 from django.utils.module_loading import import_string
 
 from gpustats.lib.errors import UserError
-from jobs.errors import SlurmError
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ def run(path: str) -> None:
     close_old_connections()
     try:
         import_string(FUNCTION_PATHS[path])()
-    except (UserError, SlurmError, DatabaseError) as error:
+    except (UserError, DatabaseError) as error:
         logger.error("The task %s failed: %s", path, error)
     except Exception:
         logger.exception("The task %s failed", path)

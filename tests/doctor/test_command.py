@@ -37,7 +37,7 @@ def test_warnings_alone_exit_0_and_piped_output_is_plain(product):
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert lines[:2] == [
         "warning Settings No such setting, so it is ignored: GPUSTATS_TIMEZONE.",
-        "Mend: Rename GPUSTATS_TIMEZONE to GPUSTATS_TIME_ZONE.",
+        "Fix: Rename GPUSTATS_TIMEZONE to GPUSTATS_TIME_ZONE.",
     ]
     assert lines[-1].startswith("ok Capture") and "\x1b" not in output
 

@@ -10,7 +10,7 @@ STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "fault": "bold red
 
 
 class Command(command.Command):
-    help = "Check each link from the GPUs to the database, and say how to mend it"
+    help = "Check each link from the GPUs to the database, and say how to fix it"
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--json", action="store_true", help="print the checks as JSON")
@@ -24,7 +24,7 @@ class Command(command.Command):
             rows: list[list[screen.Cell]] = []
             for one in found:
                 rows.append([screen.text(one["state"], STYLES[one["state"]]), one["name"], one["saw"]])
-                rows += [["", "", screen.text(f"Mend: {one['mend']}", "bold")]] if one["mend"] else []
+                rows += [["", "", screen.text(f"Fix: {one['mend']}", "bold")]] if one["mend"] else []
             screen.show(screen.facts(rows))
         if faults:
-            raise CommandError(f"These checks found a fault: {', '.join(faults)}; mend the first, then run this again.")
+            raise CommandError(f"These checks found a fault: {', '.join(faults)}; fix the first, then run this again.")
