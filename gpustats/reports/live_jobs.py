@@ -21,7 +21,7 @@ from gpustats.accounting.matching import ID_REUSED_AFTER
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import job_search, lock, measurement_store
 from gpustats.ledger.ingest import node_clusters
-from gpustats.ledger.linking.job_totals import QUIET
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Job, Measurement, Node, State
 from gpustats.lib import quick
 from gpustats.telemetry import live
@@ -117,7 +117,7 @@ def running_jobs(over: int) -> tuple[str, list[Running]]:
     if not found and settings.HISTORY_ENABLED:
         stored = Job.objects.filter(closed_at=None, gpu_seconds__gt=0, **in_scope("label"))
         if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
-            stored = stored.filter(last_seen__gt=time.time() - QUIET, last_seen__gte=lock.state().horizon)
+            stored = stored.filter(last_seen__gt=time.time() - QUIET_SECONDS, last_seen__gte=lock.state().horizon)
         found = [Found("database", None, job) for job in stored]
         tier = "database" if found else tier
     return tier, over_range(found, over)
@@ -192,7 +192,7 @@ def _all_devices() -> tuple[str, list[live.DeviceNow]]:
     with suppress(PrometheusError):
         if devices := live.devices(Asker()):
             return "direct", _in_their_clusters(devices)
-    recent = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET, **in_scope("cluster"))
+    recent = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET_SECONDS, **in_scope("cluster"))
     return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
 
 

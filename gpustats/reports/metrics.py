@@ -12,7 +12,7 @@ from django.db.models.functions import Greatest
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import lock
 from gpustats.ledger.job_search import JobFilter
-from gpustats.ledger.linking.job_totals import QUIET
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Hour, Job, Node
 from gpustats.ledger.usage import totals as usage
 from jobs.models import Run
@@ -46,7 +46,7 @@ def dropped_readings() -> int:
 
 
 def cards_by_model() -> dict[tuple[str, str], int]:
-    present = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET)
+    present = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET_SECONDS)
     return {
         (cluster, model): cards
         for cluster, model, cards in present.values_list("cluster", "model").annotate(Sum("cards"))

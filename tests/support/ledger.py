@@ -25,7 +25,7 @@ def hours(value, devices=1):
     return value, devices * 31 / HOUR
 
 
-def window(series, start, end, margin=fetch.HOUR_MARGIN, now=math.inf):
+def window(series, start, end, margin=fetch.HOUR_MARGIN_SECONDS, now=math.inf):
     """Accounts for series as if Prometheus had returned them."""
     merged = {}
     for labels, samples in series:

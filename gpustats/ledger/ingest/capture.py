@@ -38,7 +38,7 @@ def capture(budget: float = math.inf) -> Outcome:
             _step(source, cursor, target, changes)
             if time.monotonic() > deadline:
                 break
-        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER)
+        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER_SECONDS)
         for count, hour in enumerate(due.order_by("start").values_list("start", flat=True)):
             if count and time.monotonic() > deadline:
                 break
@@ -63,8 +63,8 @@ def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
         if source.fingerprint not in record.sources:
             _settle(source, hour, changes)
     elif record.read_until < end:
-        margin = fetch.HOUR_MARGIN
-        if end - record.read_until < fetch.HOUR_MARGIN:
+        margin = fetch.HOUR_MARGIN_SECONDS
+        if end - record.read_until < fetch.HOUR_MARGIN_SECONDS:
             margin = fetch.margin_for(lock.state().longest_interval)
         window = fetch.receive(source, fetch.request(source, record.read_until, end, margin))
     with bulk.no_garbage_collection(), lock.writing() as state:

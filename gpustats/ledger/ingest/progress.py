@@ -8,7 +8,7 @@ from django.db.models import Exists, Max, OuterRef
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import lock
 from gpustats.ledger.linking import relink
-from gpustats.ledger.linking.job_totals import QUIET
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, Job, Measurement, State
 from gpustats.lib import times
@@ -50,7 +50,7 @@ def take_back_future(now: int, changes: Changes) -> None:
         if state.cursor is not None:
             state.cursor = min(state.cursor, restart)
         state.horizon = min(Hour.objects.aggregate(until=Max("read_until"))["until"] or 0, present)
-        closed_too_soon = Job.objects.filter(is_active=True, closed_at__gt=state.horizon - QUIET)
+        closed_too_soon = Job.objects.filter(is_active=True, closed_at__gt=state.horizon - QUIET_SECONDS)
         relink.relink(state, set(closed_too_soon.values_list("raw_id", flat=True)), changes)
 
 

@@ -10,7 +10,7 @@ from gpustats.accounting.window import NodeKey, Window
 from gpustats.ledger import bulk, capacity, measurement_store, models, node_models
 from gpustats.ledger.ingest import node_clusters
 from gpustats.ledger.linking import relink
-from gpustats.ledger.linking.job_totals import QUIET, add_measurement
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS, add_measurement
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
 from gpustats.telemetry import amd
 
@@ -55,7 +55,7 @@ def _carries_on(earlier: Measurement | None, later: Measurement, beside: list[Me
         return False
     # Adding cannot change the GPU count, so it must be one that no longer can.
     devices = sum(len(names) for one in beside for _, _, names in one.spans)
-    return devices <= job.gpu_count and job.device_seconds > QUIET * devices and continues(earlier, later)
+    return devices <= job.gpu_count and job.device_seconds > QUIET_SECONDS * devices and continues(earlier, later)
 
 
 def replace(state: models.State, window: Window, changes: Changes, source: str = "", overwrite: bool = False) -> None:
@@ -183,7 +183,9 @@ def _forget_nodes(dropped: set[NodeKey]) -> None:
 
 
 def close_quiet_jobs(state: models.State, changes: Changes) -> None:
-    quiet = dict(models.Job.objects.filter(closed_at=None, end__lte=state.horizon - QUIET).values_list("id", "raw_id"))
+    quiet = dict(
+        models.Job.objects.filter(closed_at=None, end__lte=state.horizon - QUIET_SECONDS).values_list("id", "raw_id")
+    )
     book = JobWriter(set(quiet.values()))
     for job_id in quiet:
         book.by_id[job_id].closed_at = book.by_id[job_id].end

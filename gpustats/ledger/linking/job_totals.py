@@ -9,7 +9,7 @@ from gpustats.accounting.measurements import Measurement, add, most_devices
 from gpustats.ledger.models import Job
 from jobs.models import Run
 
-QUIET = 600  # seconds of captured time without a sign of life, after which a job is complete
+QUIET_SECONDS = 600  # seconds of captured time without a sign of life, after which a job is complete
 
 
 def summarize(raw_id: str, match: matching.Match, holds: list[Hold], last_run: Run | None, horizon: float) -> Job:
@@ -35,7 +35,7 @@ def summarize(raw_id: str, match: matching.Match, holds: list[Hold], last_run: R
         job.allocated_seconds = sum(allocations)
     job.has_gaps = any(hold.run_id is None and hold.estimate is None for hold in holds)
     said_complete = match.snapshot and match.snapshot.is_complete and not counted and not last_run
-    if not job.is_active or said_complete or job.end + QUIET <= horizon:
+    if not job.is_active or said_complete or job.end + QUIET_SECONDS <= horizon:
         job.closed_at = job.end
     return job
 
