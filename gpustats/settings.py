@@ -35,7 +35,9 @@ CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest
 
 _slurm_host = env.get("SLURM_SERVER", values.host, "")
 _slurm_port = int(env.number("SLURM_SERVER_PORT", 6820, lowest=1, highest=65_535))
-SLURM_URL = _slurm_host and f"{env.choice('SLURM_PROTOCOL', 'http', 'https')}://{_slurm_host}:{_slurm_port}"
+# Checked only if it is used, since .env may be shared with the dashboard.
+_slurm_protocol = env.choice("SLURM_PROTOCOL", "http", "https") if _slurm_host else env.text("SLURM_PROTOCOL")
+SLURM_URL = f"{_slurm_protocol}://{_slurm_host}:{_slurm_port}" if _slurm_host else ""
 SLURM_SOURCE = "sacct" if env.choice("GPUSTATS_SLURM_SOURCE", "rest", "sacct") == "sacct" else SLURM_URL and "rest"
 SLURM_API_VERSION = env.get("SLURM_API_VERSION", values.api_version, "")
 SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", values.secret, "")
@@ -84,6 +86,7 @@ CACHES = {
         "BACKEND": "gpustats.lib.cache.SharedCache",
         "LOCATION": str(DATA_DIR / "cache"),
         "KEY_PREFIX": "gpustats",
+        "VERSION": 2,  # values are pickled, so raise this when a cached class moves or changes its fields
         "OPTIONS": {"MAX_ENTRIES": 10_000},
     }
 }
@@ -101,8 +104,6 @@ SECRETS = [
     *map(unquote, _passwords),
     str(DATABASES["default"].get("PASSWORD") or ""),
 ]
-
-GIVEN_NAMES = [name for name in env.values if name.upper().startswith("GPUSTATS_")]  # for doctor to find typos in
 
 DEBUG = False
 ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
@@ -224,3 +225,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "INFO"},
     "loggers": {"django": {"handlers": [], "level": "ERROR"}},
 }
+
+# Doctor finds typos by comparing these. So read every setting above this line, and whether or not it is used.
+KNOWN_NAMES = frozenset(env.names_asked_for)
+GIVEN_NAMES = [name for name in env.values if name.upper().startswith("GPUSTATS_")]

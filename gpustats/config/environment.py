@@ -24,12 +24,15 @@ class Environment:
     def __init__(self, file: Path) -> None:
         sources = (_read(file), os.environ)
         self.values = {name: value.strip() for one in sources for name, value in one.items() if value.strip()}
+        self.names_asked_for: set[str] = set()
 
     def text(self, name: str, default: str = "") -> str:
+        self.names_asked_for.add(name)
         return self.values.get(name, default)
 
     def get(self, name: str, parse: Callable[[str], T], default: T) -> T:
         """`parse` raises ValueError to say what is wrong; it leaves the value out if that may be secret."""
+        self.names_asked_for.add(name)
         try:
             return parse(self.values[name]) if name in self.values else default
         except ValueError as error:
