@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks [NAME ...]. docs/performance.md has the method and the current figures."""
+"""Usage: python -m benchmarks [NAME ...]. docs/reference/performance.md has the method and the current figures."""
 
 import sys
 from importlib import import_module

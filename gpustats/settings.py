@@ -1,4 +1,4 @@
-"""Django's settings and ours. docs/settings.md describes each."""
+"""Django's settings and ours. docs/reference/settings.md describes each."""
 
 import re
 from base64 import b64encode

@@ -1,4 +1,4 @@
-# Prometheus alert rules for gpustats. Add this file to rule_files; docs/monitoring.md describes them.
+# Prometheus alert rules for gpustats. Add this file to rule_files; docs/admin/monitoring.md describes them.
 groups:
   - name: gpustats_alerts
     rules:

@@ -1,5 +1,5 @@
 # Prometheus recording rules for gpustats: the current GPU figures of each job and cluster.
-# Add this file to rule_files. docs/recording-rules.md describes the series.
+# Add this file to rule_files. docs/reference/recording-rules.md describes the series.
 groups:
   - name: dcgm_job_metrics
     interval: 1m

@@ -41,7 +41,7 @@ def setting_names() -> Verdict:
     guesses = [
         f"{name} to {near}" for name in unknown for near in difflib.get_close_matches(name.upper(), known, 1, 0.8)
     ]
-    mend = f"Rename {some(guesses)}." if guesses else "Correct or remove each; docs/settings.md lists the names."
+    mend = f"Rename {some(guesses)}." if guesses else "Correct or remove each; see docs/reference/settings.md."
     return Verdict("warning", f"No such setting, so it is ignored: {some(unknown)}.", mend)
 
 

@@ -12,11 +12,11 @@ HOOKS_LOG = "`journalctl -t gpustats-hooks`"
 MIG_VERSION_FIX = f"MIG instances need dcgm-exporter {LEAST_DCGM_EXPORTER_FOR_MIG} or later."
 NVIDIA_SETUP_FIX = (
     f"Install the hooks, and give dcgm-exporter ({LEAST_DCGM_EXPORTER} or later) DCGM_HPC_JOB_MAPPING_DIR;"
-    " docs/compute-nodes.md says how."
+    " docs/admin/compute-nodes.md says how."
 )
 AMD_SETUP_FIX = (
     "For AMD GPUs, have Slurm run AMD's own slurm-prolog.sh and slurm-epilog.sh, with PrologFlags=Alloc;"
-    " docs/compute-nodes.md says how."
+    " docs/admin/compute-nodes.md says how."
 )
 
 

@@ -43,7 +43,7 @@ def answers() -> Verdict:
         return Verdict("warning", f"{saw} It offers no accounting, so past jobs get no owner.", "Set up slurmdbd.")
     is_fixed = settings.SLURM_SOURCE == "rest" and not settings.SLURM_TOKEN_FILE
     if is_fixed and (left := _expiry(settings.SLURM_API_TOKEN) - now) < TOKEN_NOTICE:
-        mend = "Have cron renew it in GPUSTATS_SLURM_TOKEN_FILE; docs/slurm.md says how."
+        mend = "Have cron renew it in GPUSTATS_SLURM_TOKEN_FILE; docs/admin/slurm.md says how."
         return Verdict("warning", f"{saw} It expires in {in_words(left)}.", mend)
     return Verdict("ok", saw)
 

@@ -1,4 +1,4 @@
-"""The ledger's tables. Times are epoch seconds; docs/ledger.md says how the tables relate."""
+"""The ledger's tables. Times are epoch seconds; docs/contributing/architecture.md says how the tables relate."""
 
 from collections.abc import Iterable
 

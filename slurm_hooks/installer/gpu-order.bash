@@ -1,6 +1,6 @@
 # Chooses GPUSTATS_GPU_ORDER from gres.conf, or says why the admin must.
 
-ORDER_HELP="see \"Say what Slurm's GPU numbers mean\" in docs/compute-nodes.md"
+ORDER_HELP="see \"Say what Slurm's GPU numbers mean\" in docs/admin/compute-nodes.md"
 
 choose_gpu_order() {
     local settings=$TARGET/hooks.conf gres_conf detection

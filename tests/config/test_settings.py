@@ -114,5 +114,5 @@ def test_a_line_of_ours_is_never_silently_skipped(tmp_path, line):
 
 def test_every_setting_is_documented():
     used = re.findall(r'env\.\w+\(\s*"([A-Z_]+)"', (ROOT / "gpustats" / "settings.py").read_text())
-    manual = (ROOT / "docs" / "settings.md").read_text()
+    manual = (ROOT / "docs/reference/settings.md").read_text()
     assert used and [name for name in used if f"`{name}`" not in manual] == []

@@ -43,7 +43,7 @@ def test_warnings_alone_exit_0_and_piped_output_is_plain(product):
 
 
 def test_no_documented_setting_is_taken_for_a_typo():
-    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     names = set(re.findall(r"`(GPUSTATS_\w*[A-Z0-9])`", manual))
     assert len(names) > 20 and names - install.known_names() == set()
 

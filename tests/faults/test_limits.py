@@ -1,4 +1,4 @@
-"""The limits that docs/faults.md states: what is within them works, and what is beyond is refused by name."""
+"""The limits that docs/reference/faults.md states: what is within them works, and what is beyond is refused by name."""
 
 from pathlib import Path
 

@@ -88,5 +88,5 @@ def test_the_webhook_and_the_mail_password_are_secrets():
 
 def test_every_setting_is_documented():
     used = re.findall(r'env\.\w+\("(\w+)"', Path(idle_policy.__file__).read_text())
-    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     assert used and [name for name in used if f"| `{name}` |" not in manual] == []
