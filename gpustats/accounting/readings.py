@@ -7,7 +7,7 @@ import numpy as np
 from gpustats.accounting import contradictions
 from gpustats.accounting.devices import Device
 from gpustats.accounting.intervals import Intervals, find_intervals
-from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated
+from gpustats.accounting.samples import Column, Floats, Ints, Mask, Metric, Samples, validated, validated_memory_total
 from gpustats.accounting.step_functions import SHIFT, TIME, Steps, firsts, hold_ends
 from gpustats.accounting.xids import Reporting, Xid, XidSamples, find_xids
 
@@ -81,7 +81,7 @@ def to_readings(samples: Samples, origin: int) -> Readings:
     used = steps(Metric.MEMORY_USED).at(keys)
     total = used + steps(Metric.MEMORY_FREE).at(keys)
     total = np.where(np.isnan(total), steps(Metric.MEMORY_TOTAL).at(keys), total)
-    total = np.where((total > 0) & (used <= total * 1.05), total, np.nan)
+    total = validated_memory_total(used, total)
     from_engine = np.isnan(direct)
     utilization = np.where(from_engine, steps(Metric.ENGINE).at(keys), direct)
     memory = np.minimum(100 * used / total, 100)

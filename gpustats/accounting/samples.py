@@ -28,7 +28,8 @@ class Metric(IntEnum):
 
 
 PERCENTAGES = (Metric.UTILIZATION, Metric.ENGINE, Metric.TENSOR)
-CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, 105)
+HIGHEST_VALID_PERCENT = 105  # sensors overshoot a little, and more than this is a fault
+CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, HIGHEST_VALID_PERCENT)
 CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999, Metric.ENERGY: 10**18}
 # A card that answers draws power and is warm, so 0 is how an exporter says that it has no such sensor.
 NEVER_ZERO = (Metric.POWER, Metric.ENERGY, Metric.TEMPERATURE)
@@ -74,8 +75,34 @@ class Samples:
         return self.columns.get(metric, EMPTY)
 
 
+# What is valid. Capture checks arrays and the live routes single values, so each rule has both forms.
+
+
 def validated(metric: Metric, values: NDArray[np.float32]) -> Floats:
-    """NaN for blank values and spikes; a small overshoot is clamped."""
+    """Returns the values with NaN for blanks and spikes, and with a small overshoot clamped."""
     is_high_enough = values > 0 if metric in NEVER_ZERO else values >= 0
     clean = np.where(is_high_enough & (values <= CEILINGS[metric]), values, np.nan).astype(np.float64)
     return np.minimum(clean, 100) if metric in PERCENTAGES else clean
+
+
+def valid_value(metric: Metric, value: float) -> float | None:
+    """Returns one value as `validated` would, with None for unknown."""
+    if not 0 <= value <= CEILINGS[metric]:
+        return None
+    if value == 0 and metric in NEVER_ZERO:
+        return None
+    if value > 100 and metric in PERCENTAGES:
+        return 100
+    return value
+
+
+def validated_memory_total(used: Floats, total: Floats) -> Floats:
+    """Returns the totals, with NaN where there is none, or where the memory in use contradicts it."""
+    return np.where((total > 0) & (used <= total * (HIGHEST_VALID_PERCENT / 100)), total, np.nan)
+
+
+def valid_memory_percent(used: float, total: float) -> float | None:
+    """Returns how full one device is, or None where `validated_memory_total` would give NaN."""
+    if total > 0 and used <= total * (HIGHEST_VALID_PERCENT / 100):
+        return min(100 * used / total, 100)
+    return None
