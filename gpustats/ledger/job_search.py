@@ -12,7 +12,7 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.figures import UNDERUTILIZED_BELOW
 from gpustats.ledger import node_models
-from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node
+from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node, State
 from jobs.models import Cluster, Run
 
 JOB_ID = re.compile(r"0*([0-9]{1,18})(?:([_+ ])([0-9]{1,10}))?")
@@ -91,7 +91,26 @@ class JobFilter:
         return jobs
 
 
-RUNNING = Q(closed_at=None) & ~Q(state="PENDING")
+# "Running" depends on whose word counts. These are all of its meanings.
+OPEN = Q(closed_at=None)  # not `Job.is_complete`; it may still be waiting
+RUNNING = OPEN & ~Q(state="PENDING")  # by the word of Slurm or of samples
+STATES_ON_NODES = ("RUNNING", "SUSPENDED")
+RUNNING_IN_SLURM = OPEN & Q(state__in=STATES_ON_NODES)  # by Slurm's word alone
+
+
+def seen_by_last_capture() -> Q:
+    """Matches the jobs that are running by the word of samples alone."""
+    return OPEN & Q(last_seen__gte=Subquery(State.objects.values("horizon")[:1]))
+
+
+def is_running_in_slurm(job: Job) -> bool:
+    """RUNNING_IN_SLURM, for a job that is already loaded."""
+    return not job.is_complete and job.state in STATES_ON_NODES
+
+
+def has_ended_in_slurm(job: Job) -> bool:
+    """Returns whether Slurm says that the job is over for good, so that a series which still names it is stale."""
+    return not job.is_active and job.state != "REQUEUED"
 
 
 def model_names(wanted: str) -> set[str]:
