@@ -6,11 +6,12 @@ from datetime import timedelta
 
 from django.contrib.auth.models import User
 from django.db import Error as DatabaseError
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from gpustats.access.models import Grant, Role, Token, digest
 from gpustats.ledger.models import Job
+from gpustats.ledger.scope import EVERYTHING, NOTHING, Scope
 from gpustats.lib import quick
 from gpustats.lib.errors import first_line
 
@@ -33,13 +34,18 @@ class Caller:
         return self.role in (Role.ADMIN, Role.VIEWER)
 
 
-def visible_jobs(caller: Caller) -> QuerySet[Job]:
+def scope_of(caller: Caller) -> Scope:
+    """Returns what a caller may see: everything, or their own jobs and those of the accounts granted to them."""
     if caller.sees_everything:
-        return Job.objects.all()
+        return EVERYTHING
     if caller.role != Role.USER or not caller.name:
-        return Job.objects.none()
+        return NOTHING
     granted = Grant.objects.filter(user_name=caller.name).exclude(account="").values_list("account", flat=True)
-    return Job.objects.filter(Q(user=caller.name) | Q(account__in=list(granted)))
+    return Scope(user=caller.name, accounts=tuple(granted))
+
+
+def visible_jobs(caller: Caller) -> QuerySet[Job]:
+    return scope_of(caller).jobs()
 
 
 def from_token(secret: str) -> Caller | None:

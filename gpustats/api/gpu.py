@@ -6,12 +6,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats.access.callers import Caller, visible_jobs
+from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting import figures
 from gpustats.api import capturing
 from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.schema import described
 from gpustats.ledger.models import Job
+from gpustats.ledger.scope import EVERYTHING
 from gpustats.ledger.usage import totals as usage
 from gpustats.reports import jobs, live_jobs, params
 from gpustats.reports.errors import Problem, require_history
@@ -96,7 +97,7 @@ def _job_data(found: live_jobs.Found) -> JobData:
 
 def _overview(asked: dict[str, Any], caller: Caller | None) -> OverviewData:
     require_history()
-    sums = usage.overview(visible_jobs(caller) if caller else Job.objects.all(), params.to_filter(asked))
+    sums = usage.overview(scope_of(caller) if caller else EVERYTHING, params.to_filter(asked))
     if not sums["jobs"]:
         raise Problem(404, "No stored job overlaps this range.")
     return {

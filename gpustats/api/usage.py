@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats.access.callers import Caller, visible_jobs
+from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting import figures
 from gpustats.api.auth import required_caller
 from gpustats.api.rendering import csv_reply
@@ -86,7 +86,7 @@ def columns(by: str) -> list[str]:
 @one_state()
 def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
     try:
-        lines = totals.usage(visible_jobs(caller), chosen, by)
+        lines = totals.usage(scope_of(caller), chosen, by)
     except totals.RangeTooLong as error:
         raise Problem(400, str(error)) from None
     rows: dict[Any, Row | JobRow] = {key: row(str(key), line) for key, line in lines.items()}

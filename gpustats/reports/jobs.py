@@ -128,9 +128,10 @@ def costs(priced: Amounts | None, energy: float | None) -> Costs:
     def per_kwh(rate: float | None) -> float | None:
         return None if energy is None or rate is None else round(energy * rate, 6)
 
+    sums = priced or Amounts()
     return {
-        "cost": round(priced.cost, 6) if priced and priced.priced else None,
-        "wastedCost": round(max(priced.wasted_cost, 0), 6) if priced and priced.priced and priced.gpu else None,
+        "cost": None if sums.known_cost is None else round(sums.known_cost, 6),
+        "wastedCost": None if sums.known_wasted_cost is None else round(sums.known_wasted_cost, 6),
         "energyCost": per_kwh(settings.PRICE_PER_KWH),
         "co2Kg": per_kwh(settings.CO2_KG_PER_KWH),
     }
@@ -138,7 +139,8 @@ def costs(priced: Amounts | None, energy: float | None) -> Costs:
 
 def unpriced_hours(sums: Amounts | None) -> float | None:
     """Returns the billable time that a cost lacks; None where there are no prices, or nothing is known to bill."""
-    return figures.hours(sums.unpriced) if sums and (sums.priced or sums.unpriced) else None
+    seconds = sums.known_unpriced if sums else None
+    return None if seconds is None else figures.hours(seconds)
 
 
 def job_shapes(jobs: list[Job]) -> list[JobShape]:

@@ -14,6 +14,7 @@ from gpustats.ledger import lock
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Hour, Job, Node
+from gpustats.ledger.scope import EVERYTHING
 from gpustats.ledger.usage import totals as usage
 from jobs.models import Run
 
@@ -83,7 +84,7 @@ def _coverage() -> dict[str, float]:
     """Of the last hour captured, so that a stalled capture does not pass for a silent exporter."""
     if not (cursor := lock.state().cursor):
         return {}
-    lines = usage.usage(Job.objects.all(), JobFilter(start=cursor - HOUR, end=cursor), "cluster")
+    lines = usage.usage(EVERYTHING, JobFilter(start=cursor - HOUR, end=cursor), "cluster")
     amounts = {cluster: line.amounts for cluster, line in lines.items()}
     return {cluster: min(one.measured / one.held, 1) for cluster, one in amounts.items() if one.held > 0}
 

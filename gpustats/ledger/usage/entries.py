@@ -34,6 +34,21 @@ class Amounts(NamedTuple):
     wasted_cost: float = 0
     unsized: float = 0  # device time that is neither measured nor of a known fraction of a card
 
+    @property
+    def known_cost(self) -> float | None:
+        """The cost, or None if no billable time had a price."""
+        return self.cost if self.priced else None
+
+    @property
+    def known_wasted_cost(self) -> float | None:
+        """The cost of the time that was not busy, or None if there is no cost or nothing was measured."""
+        return max(self.wasted_cost, 0) if self.priced and self.gpu else None
+
+    @property
+    def known_unpriced(self) -> float | None:
+        """The billable seconds that the cost lacks, or None if there are no prices or nothing is known to bill."""
+        return self.unpriced if self.priced or self.unpriced else None
+
 
 class Owner(NamedTuple):
     user: str

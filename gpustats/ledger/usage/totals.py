@@ -11,6 +11,7 @@ from gpustats.ledger import job_search
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
+from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage import rollups
 from gpustats.ledger.usage.entries import Amounts, Entry, pieces
 from gpustats.ledger.usage.grouping import Line, add_up
@@ -26,12 +27,12 @@ class RangeTooLong(UserError):
 
 
 @one_state()
-def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]:
+def usage(scope: Scope, chosen: JobFilter, by: str) -> dict[Any, Line]:
     start, end, prices = chosen.start or 0, times.LATEST if chosen.end is None else chosen.end, PriceList()
-    covered = rollups.within(start, end) if by in rollups.ROLLED_UP and _is_everything(visible, chosen) else None
+    covered = rollups.within(start, end) if by in rollups.ROLLED_UP and _is_everything(scope, chosen) else None
     if covered:
         first, last = covered
-        around = chain(_pieces(visible, start, first, by, prices), _pieces(visible, last, end, by, prices))
+        around = chain(_pieces(scope.jobs(), start, first, by, prices), _pieces(scope.jobs(), last, end, by, prices))
         lines = add_up(around, by, rollups.usage(by, first, last))
         members = {(by, key, job_id) for key, line in lines.items() for job_id in line.job_ids}
         for _, key, job_id in rollups.last_active(members, first, last, prices) if by != "day" else ():
@@ -39,7 +40,7 @@ def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]
         return lines
 
     per_run = {name: value for name in PER_RUN if (value := getattr(chosen, name)) is not None}
-    jobs = replace(chosen, account=None, partition=None, qos=None).apply(visible)
+    jobs = replace(chosen, account=None, partition=None, qos=None).apply(scope.jobs())
     if per_run:
         jobs = jobs.filter(Q(**per_run) | Q(run_count__gt=1))
     found = _pieces(jobs, start, end, by, prices)
@@ -50,14 +51,14 @@ def usage(visible: QuerySet[Job], chosen: JobFilter, by: str) -> dict[Any, Line]
 
 
 @one_state()
-def overview(visible: QuerySet[Job], chosen: JobFilter) -> dict[str, float]:
-    if _is_everything(visible, chosen):
+def overview(scope: Scope, chosen: JobFilter) -> dict[str, float]:
+    if _is_everything(scope, chosen):
         return rollups.overview(chosen.start, chosen.end)
-    return job_search.overview(chosen.apply(visible))
+    return job_search.overview(chosen.apply(scope.jobs()))
 
 
-def _is_everything(visible: QuerySet[Job], chosen: JobFilter) -> bool:
-    return not visible.query.where and replace(chosen, start=None, end=None) == JobFilter()
+def _is_everything(scope: Scope, chosen: JobFilter) -> bool:
+    return scope.is_everything and replace(chosen, start=None, end=None) == JobFilter()
 
 
 def _pieces(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:

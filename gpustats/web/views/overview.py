@@ -9,7 +9,7 @@ from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from gpustats.access.callers import Caller, visible_jobs
+from gpustats.access.callers import Caller, scope_of, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.api import usage
@@ -60,7 +60,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         "now": now.aggregate(
             running=Count("id", filter=job_search.RUNNING), waiting=Count("id", filter=Q(state="PENDING"))
         ),
-        "in_range": overview_sums(visible, chosen),
+        "in_range": overview_sums(scope_of(caller), chosen),
         "capacity": _capacity(period, cluster),
         "rankings": _rankings(in_range, accounts),
         **jobs.table(list(wasteful)),

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from gpustats.access.callers import Caller, visible_jobs
+from gpustats.access.callers import Caller, scope_of, visible_jobs
 from gpustats.accounting import figures
 from gpustats.api import usage
 from gpustats.ledger import job_search
@@ -58,7 +58,7 @@ def _rows(caller: Caller, chosen: job_search.JobFilter, by: str) -> tuple[list[A
         rows = usage.usage_shape(caller, chosen, by)["results"]
         return rows[:MOST_ROWS], len(rows)
     # Only the jobs that are shown have their names looked up.
-    lines = ledger_usage.usage(visible_jobs(caller), chosen, by)
+    lines = ledger_usage.usage(scope_of(caller), chosen, by)
     largest = heapq.nlargest(MOST_ROWS, lines, lambda key: max(lines[key].amounts.gpu, lines[key].amounts.allocated))
     jobs = visible_jobs(caller).in_bulk(largest)
     shown = [jobs[our_id] for our_id in largest if our_id in jobs]

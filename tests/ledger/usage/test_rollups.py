@@ -2,12 +2,14 @@
 
 import itertools
 from datetime import date
+from unittest import mock
 
 import pytest
 
 from gpustats.ledger import job_search, pruning, reviews
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Day, Job, Price, Timeline
+from gpustats.ledger.scope import EVERYTHING
 from gpustats.ledger.usage import rollups, totals
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, publish
@@ -40,13 +42,13 @@ def _week(_database):
     record("4", START + 2 * DAY, None, "f", seen_at=T + 2 * DAY)
 
 
-def figures(jobs):
+def figures(scope):
     found = {}
     for start, end in [(None, None), *itertools.combinations(EDGES, 2), (EDGES[2], None)]:
         chosen = JobFilter(start=start, end=end)
-        found |= {(start, end, name): value for name, value in totals.overview(jobs, chosen).items()}
+        found |= {(start, end, name): value for name, value in totals.overview(scope, chosen).items()}
         for by in ("account", "node", "day"):
-            for key, line in totals.usage(jobs, chosen, by).items():
+            for key, line in totals.usage(scope, chosen, by).items():
                 sums = line.amounts._replace(
                     allocations=bool(line.amounts.allocations), priced=bool(line.amounts.priced)
                 )
@@ -57,7 +59,9 @@ def figures(jobs):
 
 
 def assert_same_with_and_without():
-    assert figures(Job.objects.all()) == pytest.approx(figures(Job.objects.filter(id__gt=0)))
+    with mock.patch.object(rollups, "within", return_value=None):
+        without = figures(EVERYTHING)
+    assert figures(EVERYTHING) == pytest.approx(without)
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
@@ -128,7 +132,7 @@ def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     measure("6", "h", START, HOUR)
     for raw_id in "67":
         record(raw_id, START, START + HOUR, "h", "cpu=1")
-    before = jobs(), figures(Job.objects.all())
+    before = jobs(), figures(EVERYTHING)
     settings.KEEP_TIMELINE_DAYS = settings.KEEP_CPU_JOB_DAYS = 1
     pruning.prune()
     assert Timeline.objects.exists(), "jobs still await their review"
@@ -136,4 +140,4 @@ def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     pruning.prune()
     assert not Timeline.objects.exists()
     assert sorted(set(SlurmRun.objects.values_list("job_id", flat=True))) == ["1", "2", "4", "6"]
-    assert (jobs(), figures(Job.objects.all())) == before
+    assert (jobs(), figures(EVERYTHING)) == before
