@@ -9,7 +9,7 @@ from gpustats.accounting.devices import is_address
 from gpustats.accounting.measurements import HOUR, Measurement
 
 ID_REUSED_AFTER = 14 * 24 * HOUR
-GRACE = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
+EPILOG_GRACE_SECONDS = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
 MAX_CLOCK_SKEW_SECONDS = 20 * 60  # between Slurm and Prometheus
 SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
 STALE_SILENCE = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
@@ -135,8 +135,8 @@ def match(
 def cuts(job: Match, jobs: list[Match]) -> list[tuple[Measurement, float]]:
     """A job's measurements that reach across the end or start of a run of its id, each with a moment to cut it at."""
     runs = [run for other in jobs for run in other.started if job.runs and run.cluster == job.runs[0].cluster]
-    edges = [(run.samples_until, 0, GRACE) for run in runs if run.samples_until is not None]
-    edges += [(run.samples_from, GRACE, 0) for run in runs[1:]]
+    edges = [(run.samples_until, 0, EPILOG_GRACE_SECONDS) for run in runs if run.samples_until is not None]
+    edges += [(run.samples_from, EPILOG_GRACE_SECONDS, 0) for run in runs[1:]]
     edges += [(job.snapshot.last_seen, 0, 0)] if job.snapshot else []
     found = []
     for one in job.measurements if edges else ():
@@ -192,7 +192,7 @@ def _chains(measurements: list[Measurement]) -> list[tuple[str, list[Measurement
 def _candidates(jobs: list[Match], label: str, chain: list[Measurement], clusters: Clusters) -> list[Match]:
     """Returns the Slurm jobs that a chain overlaps, or else those that it misses by no more than clocks may differ."""
     in_place = [job for job in jobs if _is_same_place(job, label, chain, clusters)]
-    for tolerance in (GRACE, MAX_CLOCK_SKEW_SECONDS):
+    for tolerance in (EPILOG_GRACE_SECONDS, MAX_CLOCK_SKEW_SECONDS):
         if in_time := [job for job in in_place if _is_within(tolerance, job, chain)]:
             return [job for job in in_time if job.runs[0].cluster == label] or in_time
     return []
@@ -206,7 +206,7 @@ def _clock_skew(job: Match, chain: list[Measurement]) -> float:
     """Returns how much later a job's samples come than its runs, where a clock is the likely cause; else 0."""
     first_run, last_run = job.started[0], job.started[-1]
     skew = min(measurement.first for measurement in chain) - (first_run.start or 0)
-    if not GRACE < abs(skew) <= MAX_CLOCK_SKEW_SECONDS:
+    if not EPILOG_GRACE_SECONDS < abs(skew) <= MAX_CLOCK_SKEW_SECONDS:
         return 0
     if skew < 0:
         return skew
@@ -214,7 +214,7 @@ def _clock_skew(job: Match, chain: list[Measurement]) -> float:
     if last_run.end is None:
         return 0
     skew_at_end = max(measurement.last for measurement in chain) - last_run.end
-    return skew if abs(skew_at_end - skew) <= GRACE else 0
+    return skew if abs(skew_at_end - skew) <= EPILOG_GRACE_SECONDS else 0
 
 
 def _is_same_place(job: Match, label: str, chain: list[Measurement], clusters: Clusters) -> bool:
@@ -242,7 +242,9 @@ def _strangers(chain: list[Measurement], runs: list[SlurmRun], known_nodes: set[
         one.node
         for one in unknown
         for run in runs
-        if run.nodes and _distance(run, one) < -GRACE and all((node.lower(), one.hour) in seen for node in run.nodes)
+        if run.nodes
+        and _distance(run, one) < -EPILOG_GRACE_SECONDS
+        and all((node.lower(), one.hour) in seen for node in run.nodes)
     }
 
 
@@ -262,10 +264,12 @@ def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[
     for one in (one for one in chain if one.node not in strangers):
         node = one.node.lower()
         here = [(job, run) for job, run, nodes in runs if node in nodes or node not in known_nodes]
-        begun = [(job, run) for job, run in here if run.samples_from - GRACE <= one.last]
+        begun = [(job, run) for job, run in here if run.samples_from - EPILOG_GRACE_SECONDS <= one.last]
         # The newest run that it overlaps; failing that, one that it only just misses.
         near = [entry for entry in begun if _distance(entry[1], one) < 0]
-        near = near or [(job, run) for job, run in begun if one.last <= (run.samples_until or math.inf) + GRACE]
+        near = near or [
+            (job, run) for job, run in begun if one.last <= (run.samples_until or math.inf) + EPILOG_GRACE_SECONDS
+        ]
         if near:
             job, one.run_id = near[0][0], near[0][1].id
         elif not begun:
@@ -303,9 +307,13 @@ def _place(snapshot: Snapshot, jobs: list[Match], hours_read: Container[int]) ->
 
 def _measures_whole(job: Match, snapshot: Snapshot, hours_read: Container[int]) -> bool:
     measured = sorted((one.first, one.last) for one in job.measurements if one.device_seconds)
-    if not measured or measured[0][0] > snapshot.first_seen + 2 * GRACE:
+    if not measured or measured[0][0] > snapshot.first_seen + 2 * EPILOG_GRACE_SECONDS:
         return False
     if max(last for _, last in measured) < snapshot.last_seen - SNAPSHOT_SLACK:
         return False
-    hours = range(int(snapshot.first_seen + GRACE) // HOUR * HOUR, int(snapshot.last_seen - GRACE), HOUR)
+    hours = range(
+        int(snapshot.first_seen + EPILOG_GRACE_SECONDS) // HOUR * HOUR,
+        int(snapshot.last_seen - EPILOG_GRACE_SECONDS),
+        HOUR,
+    )
     return all(hour in hours_read for hour in hours)

@@ -84,7 +84,7 @@ def _add_slurm(job: Job, match: matching.Match, run: Run) -> None:
     job.is_suspended = any(one.suspended > 0 or one.state == "SUSPENDED" for one in match.runs)
     samples_until = match.runs[-1].samples_until
     job.is_active = samples_until is None or (
-        run.state in matching.REQUEUED and (job.last_seen or 0) > samples_until + matching.GRACE
+        run.state in matching.REQUEUED and (job.last_seen or 0) > samples_until + matching.EPILOG_GRACE_SECONDS
     )
     if run.end is None:
         job.end = max(job.end, run.seen_at)  # it may be waiting for its next run
