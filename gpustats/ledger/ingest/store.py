@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 from gpustats.accounting.devices import Device
 from gpustats.accounting.measurements import HOUR, Measurement, continues, extend
 from gpustats.accounting.window import NodeKey, Window
-from gpustats.ledger import bulk, capacity, measurement_store, models, node_models
+from gpustats.ledger import bulk, capacity, lock, measurement_store, models, node_models
 from gpustats.ledger.ingest import node_clusters
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS, add_measurement
@@ -94,7 +94,7 @@ def _replace_hour(state: models.State, window: Window, source: str, overwrite: b
     outdated = [one for one in stored if (one.cluster, one.node) not in kept]
     for batch in bulk.batches(one.id for one in outdated):
         models.Measurement.objects.filter(id__in=batch).delete()
-    models.Day.forget(one.first for one in outdated)
+    lock.note_change(one.first for one in outdated)
     chunks = models.Timeline.objects.filter(start__gte=window.hour, start__lt=window.hour + HOUR)
     for cluster in {one.cluster for one in outdated}:
         chunks.filter(cluster=cluster).exclude(node__in=[node for label, node in kept if label == cluster]).delete()

@@ -2,12 +2,11 @@
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db import transaction
 
 from gpustats.ledger import bulk, lock, node_models, set_aside
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
-from gpustats.ledger.models import Day, Hold, SetAside, State
+from gpustats.ledger.models import Hold, SetAside, State
 from gpustats.lib.errors import first_line
 from jobs import plausible, store
 from jobs.models import Run
@@ -40,7 +39,7 @@ def _link_changed_runs() -> None:
 def _link_or_set_aside(state: State, runs: list[Run]) -> None:
     """Links runs. If that fails, it tries half of the raw ids at a time, until those at fault are found."""
     try:
-        with transaction.atomic():
+        with lock.savepoint():
             _link(state, runs)
     except (DatabaseError, ArithmeticError, ValueError) as error:
         if isinstance(error, DatabaseError) and not store.is_fault_of_record(error):
@@ -89,7 +88,7 @@ def _prolong(runs: list[Run]) -> set[int]:
     book = JobWriter({run.job_id for run in by_id.values()})
     jobs = {job.last_run_id: job for job in book.by_id.values() if job.last_run_id in by_id and not job.is_complete}
     holds = list(Hold.objects.filter(job_id__in=[job.id for job in jobs.values()], run_id__in=list(jobs)))
-    Day.forget(hold.end for hold in holds)
+    lock.note_change(hold.end for hold in holds)
     for hold in holds:
         job, more = jobs[hold.run_id or 0], max(by_id[hold.run_id or 0].seen_at - hold.end, 0)
         hold.end += more

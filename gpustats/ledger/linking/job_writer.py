@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from gpustats.ledger import bulk
+from gpustats.ledger import bulk, lock
 from gpustats.ledger.linking import legacy_table
-from gpustats.ledger.models import Day, Job, Review
+from gpustats.ledger.models import Job, Review
 
 COLUMNS = [column.attname for column in Job._meta.concrete_fields]
 Row = namedtuple("Row", COLUMNS)  # type: ignore[misc]
@@ -59,7 +59,7 @@ class JobWriter:
         gone = self.before.keys() - jobs.keys()
         for batch in bulk.batches(gone):
             Job.objects.filter(id__in=batch).delete()
-        Day.forget([*filter(None, moments), *(self.before[job_id].start for job_id in gone)])
+        lock.note_change([*filter(None, moments), *(self.before[job_id].start for job_id in gone)])
         legacy_table.update(self.legacy_before, self.jobs)
 
 

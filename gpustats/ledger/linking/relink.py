@@ -11,7 +11,7 @@ from functools import cached_property
 from gpustats.accounting import cutting, holds, matching
 from gpustats.accounting.matching import Match
 from gpustats.accounting.measurements import HOUR, Measurement
-from gpustats.ledger import bulk, measurement_store, models, node_models
+from gpustats.ledger import bulk, lock, measurement_store, models, node_models
 from gpustats.ledger.linking.job_ids import keep_ids
 from gpustats.ledger.linking.job_totals import summarize
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
@@ -54,7 +54,7 @@ def relink(state: models.State, raw_ids: set[str], changes: Changes, fresh: Iter
     _save_holds(book.by_id, hold_rows)
     # Usage gives each run its own account, partition and QOS, but the job's row shows a change of the last run only.
     earlier_runs = [run for match in every_match for run in match.runs[:-1]]
-    models.Day.forget(run.start for run in earlier_runs if run.start and facts.records[run.id].change)
+    lock.note_change(run.start for run in earlier_runs if run.start and facts.records[run.id].change)
     book.save(changes)
 
 
@@ -85,7 +85,7 @@ def _save_holds(job_ids: Iterable[int], wanted: list[tuple[int, holds.Hold]]) ->
     ends = defaultdict(list)
     for job_id, hold in [*outdated.values(), *new]:
         ends[job_id, hold._replace(end=0)].append(hold.end)
-    models.Day.forget(min(own) if len(set(own)) == len(own) == 2 else hold.start for (_, hold), own in ends.items())
+    lock.note_change(min(own) if len(set(own)) == len(own) == 2 else hold.start for (_, hold), own in ends.items())
 
 
 class Facts:
@@ -171,7 +171,7 @@ class Facts:
     def save(self) -> None:
         changed = [one for one in self.all() if self.stored_links.get(one.id) != one.link]
         measurement_store.save(changed)
-        models.Day.forget(one.first for one in changed)
+        lock.note_change(one.first for one in changed)
 
 
 def _holds(matches: list[Match], facts: Facts) -> dict[int, list[holds.Hold]]:
