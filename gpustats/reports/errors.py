@@ -7,14 +7,23 @@ from rest_framework.exceptions import APIException, ValidationError
 
 
 class Problem(APIException):
+    """An HTTP status with a message. Further keywords become fields of the JSON reply."""
+
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None, **more: Any) -> None:
         super().__init__(message)
-        self.status_code, self.headers, self.more = status, headers or {}, more
+        self.status_code = status
+        self.headers = headers or {}
+        self.more = more
 
 
 def describe(error: ValidationError) -> str:
+    """Returns a sentence for each parameter that was refused."""
     assert isinstance(error.detail, dict)
-    return " ".join(f"{name}: {str(next(iter(said))).rstrip('.')}." for name, said in error.detail.items())
+    sentences = []
+    for name, reasons in error.detail.items():
+        first_reason = str(next(iter(reasons))).rstrip(".")
+        sentences.append(f"{name}: {first_reason}.")
+    return " ".join(sentences)
 
 
 def require_history() -> None:

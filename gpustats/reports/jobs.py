@@ -1,30 +1,33 @@
-"""A job as the API gives it."""
+"""Jobs as callers get them: listed, in detail, and over time."""
 
-from typing import TypedDict
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict
 
-from django.conf import settings
+from django.db.models import QuerySet
 
+from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.devices import Device
 from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.findings.kinds import TITLES, Finding
-from gpustats.accounting.grid import means
+from gpustats.accounting.grid import MEANS, means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import doubts, node_models
-from gpustats.ledger.models import Job
+from gpustats.ledger import bulk, doubts, job_search, node_models, reviews, timelines
+from gpustats.ledger.consistency import one_state
+from gpustats.ledger.models import Finding as StoredFinding
+from gpustats.ledger.models import Job, Review, XidEvent
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
 from gpustats.ledger.usage import totals as usage
 from gpustats.ledger.usage.entries import Amounts
 from gpustats.lib import times
+from gpustats.reports import params
+from gpustats.reports.costs import Costs, costs, unpriced_hours
+from gpustats.reports.errors import Problem
 from jobs.models import Run
 
-
-class Costs(TypedDict):
-    cost: float | None
-    wastedCost: float | None
-    energyCost: float | None
-    co2Kg: float | None
+MOST_TIMELINE_POINTS = 1500
 
 
 class Totals(figures.Totals, Costs):
@@ -124,50 +127,118 @@ class TimelineShape(TypedDict):
     events: list[EventShape]
 
 
-def costs(priced: Amounts | None, energy: float | None) -> Costs:
-    def per_kwh(rate: float | None) -> float | None:
-        return None if energy is None or rate is None else round(energy * rate, 6)
+class Detail(JobShape):
+    devices: list[DeviceShape]
+    runs: list[RunShape]
+    findings: list[FindingShape]
 
-    sums = priced or Amounts()
+
+class ListPage(NamedTuple):
+    results: list[JobShape]
+    next_cursor: params.Cursor | None  # None on the last page
+
+
+def visible_job(caller: Caller, our_id: int) -> Job:
+    """Returns a job by our id. One that the caller may not see is as absent as one that does not exist."""
+    job = job_search.by_our_id(visible_jobs(caller), min(our_id, params.LARGEST_SQL_INTEGER))
+    if job is None:
+        raise Problem(404, "There is no such job.")
+    return job
+
+
+def matching(caller: Caller, asked: Mapping[str, Any]) -> QuerySet[Job]:
+    """Returns the jobs that the caller may see and that pass the filters in the query parameters."""
+    return params.to_filter(asked).apply(visible_jobs(caller))
+
+
+def list_page(caller: Caller, asked: Mapping[str, Any]) -> ListPage:
+    """Returns the page of jobs that `params.ListParams` asked for."""
+    ordering = asked["ordering"]
+    limit = asked["limit"]
+    after = None
+    if cursor := asked.get("cursor"):
+        after = (cursor.rank, cursor.our_id)
+    ordered = job_search.ordered(matching(caller, asked), ordering, after)
+    with one_state():
+        jobs = list(ordered[: limit + 1])  # the extra job shows that there is a next page
+        results = job_shapes(jobs[:limit])
+    if len(jobs) <= limit:
+        return ListPage(results, None)
+    last = jobs[limit - 1]
+    rank = vars(last)["rank"]  # annotated by `ordered`
+    return ListPage(results, params.Cursor(ordering, rank, last.id))
+
+
+def columns() -> list[str]:
+    """Returns the names of the CSV's columns."""
+    names = list(JobShape.__annotations__ | Totals.__annotations__)
+    names.remove("totals")
+    return names
+
+
+def flat_rows(caller: Caller, asked: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Returns every matching job with its totals beside its other fields, read a batch at a time."""
+    # Not itself a generator, so that a filter fails before the reply has begun.
+    return _flat_rows(job_search.ordered(matching(caller, asked), asked["ordering"]))
+
+
+def _flat_rows(jobs: QuerySet[Job]) -> Iterator[dict[str, Any]]:
+    for batch in bulk.batches(jobs.iterator(), params.LARGEST_PAGE):
+        for shape in job_shapes(batch):
+            yield {**shape, **shape["totals"]}
+
+
+def read_timeline(job: Job, most_points: int = MOST_TIMELINE_POINTS) -> JobTimeline:
+    return timelines.of_job(job, most_points)
+
+
+def detail(job: Job, timeline: JobTimeline) -> Detail:
+    (shape,) = job_shapes([job])
     return {
-        "cost": None if sums.known_cost is None else round(sums.known_cost, 6),
-        "wastedCost": None if sums.known_wasted_cost is None else round(sums.known_wasted_cost, 6),
-        "energyCost": per_kwh(settings.PRICE_PER_KWH),
-        "co2Kg": per_kwh(settings.CO2_KG_PER_KWH),
+        **shape,
+        "devices": [device_shape(series) for series in timeline.devices],
+        "runs": [run_shape(run) for run in job_search.runs_of(job)],
+        "findings": [finding_shape(finding) for finding in reviews.findings(job)],
     }
-
-
-def unpriced_hours(sums: Amounts | None) -> float | None:
-    """Returns the billable time that a cost lacks; None where there are no prices, or nothing is known to bill."""
-    seconds = sums.known_unpriced if sums else None
-    return None if seconds is None else figures.hours(seconds)
 
 
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
     doubt_by_job = doubts.of_graded_jobs(jobs)
-    priced = usage.costs(jobs)
-    shapes = [_job_shape(job, priced.get(job.id), doubt_by_job.get(job.id)) for job in jobs]
-    if unmeasured := [shape for shape in shapes if shape["gpuModel"] and not shape["firstSeen"]]:
+    priced_by_job = usage.costs(jobs)
+    shapes = [_job_shape(job, priced_by_job.get(job.id), doubt_by_job.get(job.id)) for job in jobs]
+
+    # An unmeasured job's model comes from Slurm, so it is respelled as usage by model spells it.
+    unmeasured = [shape for shape in shapes if shape["gpuModel"] and not shape["firstSeen"]]
+    if unmeasured:
         model_keys = node_models.model_keys()
         for shape in unmeasured:
             shape["gpuModel"] = model_keys.key(shape["gpuModel"])
     return shapes
 
 
+def sparklines(jobs: list[Job]) -> dict[int, bytes]:
+    """Returns each reviewed job's utilization over time, a byte a point, by our id."""
+    stored = Review.objects.filter(job_id__in=[job.id for job in jobs]).values_list("job_id", "sparkline")
+    return {our_id: bytes(points or b"") for our_id, points in stored}
+
+
+def costliest_findings(jobs: list[Job]) -> dict[int, str]:
+    """Returns the title of each job's costliest finding, by our id."""
+    costliest_last = StoredFinding.objects.filter(job_id__in=[job.id for job in jobs]).order_by("gpu_seconds")
+    return {our_id: TITLES[code] for our_id, code in costliest_last.values_list("job_id", "code")}
+
+
 def finding_shape(finding: Finding) -> FindingShape:
-    code, message, advice, seconds = finding
     return {
-        "code": code,
-        "title": TITLES[code],
-        "message": message,
-        "advice": advice,
-        "gpuHours": figures.hours(seconds),
+        "code": finding.code,
+        "title": TITLES[finding.code],
+        "message": finding.message,
+        "advice": finding.advice,
+        "gpuHours": figures.hours(finding.gpu_seconds),
     }
 
 
 def run_shape(run: Run) -> RunShape:
-    elapsed = (run.end or 0) - (run.start or 0) - run.suspended_seconds  # Slurm adds CPU time up at the end
-    cpu = figures.percent(run.cpu_seconds, elapsed * (run.cpus or 0)) if run.cpu_seconds else None
     return {
         "state": run.state,
         "exitCode": run.exit_code,
@@ -181,11 +252,24 @@ def run_shape(run: Run) -> RunShape:
         "end": times.iso(run.end),
         "suspendedSeconds": run.suspended_seconds,
         "cpuSeconds": run.cpu_seconds,
-        "cpuEfficiencyPct": cpu,
+        "cpuEfficiencyPct": _cpu_efficiency(run),
         "requestedMemoryBytes": run.requested_memory,
         "peakMemoryBytes": run.peak_memory,
-        "memoryEfficiencyPct": figures.percent(run.peak_memory, run.requested_memory or 0) if run.peak_memory else None,
+        "memoryEfficiencyPct": _memory_efficiency(run),
     }
+
+
+def _cpu_efficiency(run: Run) -> float | None:
+    if not run.cpu_seconds:  # Slurm adds CPU time up at the end
+        return None
+    elapsed_seconds = (run.end or 0) - (run.start or 0) - run.suspended_seconds
+    return figures.percent(run.cpu_seconds, elapsed_seconds * (run.cpus or 0))
+
+
+def _memory_efficiency(run: Run) -> float | None:
+    if not run.peak_memory:
+        return None
+    return figures.percent(run.peak_memory, run.requested_memory or 0)
 
 
 def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None) -> JobShape:
@@ -216,38 +300,44 @@ def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None) -> JobShap
 
 
 def device_name(device: Device) -> DeviceName:
-    _, node, gpu, uuid, instance, profile, model = device
-    return {"node": node, "gpu": gpu, "migInstance": instance, "migProfile": profile, "uuid": uuid, "model": model}
+    return {
+        "node": device.node,
+        "gpu": device.gpu,
+        "migInstance": device.instance,
+        "migProfile": device.profile,
+        "uuid": device.uuid,
+        "model": device.model,
+    }
 
 
-def _numbers(values: Floats) -> list[float | None]:
-    return [None if value != value else value for value in values.round(1).tolist()]
+def _tenths(values: Floats) -> list[float | None]:
+    """Returns the values rounded, with None for NaN."""
+    return [None if math.isnan(value) else value for value in values.round(1).tolist()]
 
 
 def device_shape(series: DeviceSeries) -> DeviceShape:
-    use, memory, power, temperature, tensor = _numbers(means(series.values, axis=1))
+    mean = dict(enumerate(_tenths(means(series.values, axis=1)), start=MEANS))  # by channel
     return {
         **device_name(series.device),
         "memoryMiB": series.memory_mib,
         "measuredHours": figures.hours(float(series.values[Channel.MEASURED].sum())),
         "idleHours": figures.hours(float(series.values[Channel.IDLE].sum())),
-        "avgUtilization": use,
-        "avgMemoryPct": memory,
-        "avgPowerWatts": power,
-        "avgTemperatureC": temperature,
-        "avgTensorPct": tensor,
+        "avgUtilization": mean[Channel.UTILIZATION],
+        "avgMemoryPct": mean[Channel.MEMORY],
+        "avgPowerWatts": mean[Channel.POWER],
+        "avgTemperatureC": mean[Channel.TEMPERATURE],
+        "avgTensorPct": mean[Channel.TENSOR],
     }
 
 
 def _series_shape(series: DeviceSeries) -> SeriesShape:
-    use, memory, power, temperature, tensor = map(_numbers, series.values[Channel.UTILIZATION :])
     return {
         **device_name(series.device),
-        "utilization": use,
-        "memoryPct": memory,
-        "powerWatts": power,
-        "temperatureC": temperature,
-        "tensorPct": tensor,
+        "utilization": _tenths(series.values[Channel.UTILIZATION]),
+        "memoryPct": _tenths(series.values[Channel.MEMORY]),
+        "powerWatts": _tenths(series.values[Channel.POWER]),
+        "temperatureC": _tenths(series.values[Channel.TEMPERATURE]),
+        "tensorPct": _tenths(series.values[Channel.TENSOR]),
     }
 
 
@@ -256,5 +346,9 @@ def timeline_shape(timeline: JobTimeline) -> TimelineShape:
         "stepSeconds": timeline.step * 60,
         "times": timeline.times,
         "devices": [_series_shape(series) for series in timeline.devices],
-        "events": [{"time": times.iso(e.time), "node": e.node, "gpu": e.gpu, "xid": e.code} for e in timeline.xids],
+        "events": [_event_shape(xid) for xid in timeline.xids],
     }
+
+
+def _event_shape(xid: XidEvent) -> EventShape:
+    return {"time": times.iso(xid.time), "node": xid.node, "gpu": xid.gpu, "xid": xid.code}

@@ -1,11 +1,10 @@
-"""Query parameters."""
+"""Query parameters, as the API, the pages and the terminal all read them."""
 
 import base64
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from rest_framework import serializers
@@ -13,10 +12,12 @@ from rest_framework import serializers
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.config.environment import boolean, items
 from gpustats.ledger import job_search
+from gpustats.ledger.usage.grouping import KEYS
 from gpustats.lib import times
 
-LONGEST_TEXT = 300
+LONGEST_TEXT_CHARACTERS = 300
 LARGEST_PAGE = 1000
+LARGEST_SQL_INTEGER = 2**63 - 1
 
 
 class Text(serializers.CharField):
@@ -24,7 +25,7 @@ class Text(serializers.CharField):
 
     def __init__(self, help_text: str, parse: Callable[[str], Any] = str, **options: Any) -> None:
         options.setdefault("required", False)
-        options.setdefault("max_length", LONGEST_TEXT)
+        options.setdefault("max_length", LONGEST_TEXT_CHARACTERS)
         super().__init__(help_text=help_text, **options)
         self.parse = parse
 
@@ -39,13 +40,14 @@ class Text(serializers.CharField):
 class Params(serializers.Serializer[Any]):
     @classmethod
     def read(cls, query: Mapping[str, Any]) -> dict[str, Any]:
-        """An empty parameter is one that was not given, as in a submitted form."""
-        return dict(_shared(cls).run_validation({name: value for name, value in query.items() if value != ""}))
+        """Returns the parsed values, or raises ValidationError. An empty one was not given, as in a submitted form."""
+        given = {name: value for name, value in query.items() if value != ""}
+        return dict(_shared(cls).run_validation(given))
 
 
 @cache
 def _shared(params: type[Params]) -> Params:
-    """Building a serializer's fields costs more than a small query, and validating keeps no state."""
+    """Returns the class's only instance. Building one costs more than a small query, and validating keeps no state."""
     return params()
 
 
@@ -74,6 +76,10 @@ def _owner(text: str) -> str:
     return "" if text == "-" else text
 
 
+def _states(text: str) -> str:
+    return ",".join(items(text)) or text
+
+
 class FilterParams(RangeParams):
     job_id = job_id()
     user = Text("A Slurm user, or - for none", _owner)
@@ -81,7 +87,7 @@ class FilterParams(RangeParams):
     partition = Text("A partition, or - for none", _owner)
     qos = Text("A QOS, or - for none", _owner)
     model = Text("A GPU model, or - for none", _owner)
-    state = Text("Slurm states, separated by commas", lambda text: ",".join(items(text)) or text)
+    state = Text("Slurm states, separated by commas", _states)
     node = Text("A node that the job ran on")
     underutilized = Text("true or false", boolean)
     running = Text("true or false", boolean)
@@ -90,28 +96,52 @@ class FilterParams(RangeParams):
     format = serializers.ChoiceField(["json", "csv"], required=False)
 
 
-def to_filter(params: Mapping[str, Any]) -> job_search.JobFilter:
-    return job_search.JobFilter(**{field.name: params.get(field.name) for field in fields(job_search.JobFilter)})
+class UsageParams(FilterParams):
+    by = serializers.ChoiceField(list(KEYS), default="account")
+
+
+class CapacityParams(RangeParams):
+    format = serializers.ChoiceField(["json", "csv"], required=False)
+
+
+def to_filter(asked: Mapping[str, Any]) -> job_search.JobFilter:
+    values = {field.name: asked.get(field.name) for field in fields(job_search.JobFilter)}
+    return job_search.JobFilter(**values)
 
 
 def _ordering(text: str) -> str:
+    """Returns the ordering as job_search spells it, whatever its case and underscores."""
+    sign = "-" if text.startswith("-") else ""
+    wanted = text.removeprefix("-").replace("_", "").lower()
     for name in job_search.ORDERINGS:
-        if re.sub(r"^-|_", "", text).lower() == name.lower():
-            return f"-{name}" if text.startswith("-") else name
+        if name.lower() == wanted:
+            return sign + name
     raise ValueError(f"It must be one of {', '.join(job_search.ORDERINGS)}, with - before it for descending")
 
 
-def to_cursor(ordering: str, rank: object, our_id: int) -> str:
-    return base64.urlsafe_b64encode(orjson.dumps([ordering, rank, our_id])).decode().rstrip("=")
+class Cursor(NamedTuple):
+    """The last job of a page, after which the next page starts."""
+
+    ordering: str
+    rank: Any  # the job's value in that ordering
+    our_id: int
+
+    def encode(self) -> str:
+        return base64.urlsafe_b64encode(orjson.dumps(list(self))).decode().rstrip("=")
+
+    def fits_database(self) -> bool:
+        if not isinstance(self.our_id, int) or not 0 < self.our_id <= LARGEST_SQL_INTEGER:
+            return False
+        if self.ordering.lstrip("-") in job_search.TEXT_ORDERINGS:
+            return isinstance(self.rank, str) and "\0" not in self.rank
+        return isinstance(self.rank, int | float) and abs(self.rank) <= LARGEST_SQL_INTEGER
 
 
-def _cursor(text: str) -> tuple[str, Any, int]:
+def _cursor(text: str) -> Cursor:
     try:
-        ordering, rank, our_id = orjson.loads(base64.urlsafe_b64decode(text + "=="))
-        is_text = ordering.lstrip("-") in job_search.TEXT_ORDERINGS
-        fits = rank.find("\0") < 0 if is_text else abs(rank) < 2**63
-        if fits and isinstance(our_id, int) and 0 < our_id < 2**63:
-            return ordering, rank, our_id
+        cursor = Cursor(*orjson.loads(base64.urlsafe_b64decode(text + "==")))
+        if cursor.fits_database():
+            return cursor
     except (ValueError, TypeError, AttributeError):
         pass
     raise ValueError("It is not from a `next` link")
@@ -123,6 +153,6 @@ class ListParams(FilterParams):
     cursor = Text("From a `next` link", _cursor, max_length=None)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if "cursor" in attrs and attrs["cursor"][0] != attrs["ordering"]:
+        if "cursor" in attrs and attrs["cursor"].ordering != attrs["ordering"]:
             raise serializers.ValidationError({"cursor": "It belongs to another ordering"})
         return super().validate(attrs)

@@ -1,7 +1,7 @@
 """What static/gpustats/charts.js draws, as JSON for a data attribute."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import orjson
@@ -11,26 +11,44 @@ from gpustats.accounting.grid import MEANS, means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from gpustats.web.levels import LEVELS
 
-MOST_LINES = 8
-CHANNELS = (
-    ("Utilization", "%", Channel.UTILIZATION),
-    ("Memory", "%", Channel.MEMORY),
-    ("Power", "W", Channel.POWER),
-    ("Temperature", "°C", Channel.TEMPERATURE),
-    ("Tensor activity", "%", Channel.TENSOR),
+MOST_DEVICE_LINES = 8  # a job with more devices gets the highest, the mean and the lowest
+
+Series = dict[str, Any]
+
+
+class Chart(TypedDict):
+    """What parts/chart.html shows."""
+
+    title: str
+    unit: str
+    json: str
+
+
+class JobChart(NamedTuple):
+    title: str
+    unit: str
+    channel: Channel
+
+
+JOB_CHARTS = (
+    JobChart("Utilization", "%", Channel.UTILIZATION),
+    JobChart("Memory", "%", Channel.MEMORY),
+    JobChart("Power", "W", Channel.POWER),
+    JobChart("Temperature", "°C", Channel.TEMPERATURE),
+    JobChart("Tensor activity", "%", Channel.TENSOR),
 )
 
 
-def chart(
-    kind: str, title: str, unit: str, times: Sequence[float], series: list[dict[str, Any]], **more: Any
-) -> dict[str, str]:
-    """NaN becomes null, which is drawn as a gap."""
+def chart(kind: str, title: str, unit: str, times: Sequence[float], series: list[Series], **more: Any) -> Chart:
+    """Returns a chart of the kind "lines", "stack" or "heat". NaN becomes null, which is drawn as a gap."""
     spec = {"kind": kind, "unit": unit, "times": times, "series": series, **more}
     return {"title": title, "unit": unit, "json": orjson.dumps(spec).decode()}
 
 
-def line(label: str, values: Floats | Sequence[float | None], colour: str = "") -> dict[str, Any]:
+def line(label: str, values: Floats | Sequence[float | None], colour: str = "") -> Series:
+    """Returns one series of a chart. Its colour is the name of a CSS variable."""
     return {"label": label, "colour": colour, "values": np.array(values, float).round(2).tolist()}
 
 
@@ -38,36 +56,43 @@ def device_label(series: DeviceSeries) -> str:
     return f"{series.device.node}:{series.device.name}"
 
 
-def heat_map(timeline: JobTimeline) -> dict[str, str]:
-    rows = [line(device_label(one), one.values[Channel.UTILIZATION].round()) for one in timeline.devices]
-    return chart("heat", "Utilization of each GPU", "%", timeline.times, rows, step=timeline.step * 60)
+def heat_map(timeline: JobTimeline) -> Chart:
+    rows = [line(device_label(series), series.values[Channel.UTILIZATION].round()) for series in timeline.devices]
+    title = "Utilization of each GPU"
+    return chart("heat", title, "%", timeline.times, rows, step=timeline.step * 60, levels=list(LEVELS))
 
 
-def job_charts(timeline: JobTimeline) -> list[dict[str, str]]:
-    values, found = timeline.values, []
-    overall = means(values, axis=0)
-    for title, unit, channel in CHANNELS:
-        own = values[:, channel]
-        if np.isnan(own).all():
+def job_charts(timeline: JobTimeline) -> list[Chart]:
+    """Returns a chart for each channel of which anything is known."""
+    values = timeline.values
+    mean_of_devices = means(values, axis=0)
+    charts = []
+    for title, unit, channel in JOB_CHARTS:
+        by_device = values[:, channel]
+        if np.isnan(by_device).all():
             continue
-        if len(own) <= MOST_LINES:
-            lines = [line(device_label(one), row) for one, row in zip(timeline.devices, own, strict=True)]
+        if len(by_device) <= MOST_DEVICE_LINES:
+            lines = [line(device_label(series), series.values[channel]) for series in timeline.devices]
         else:
             lines = [
-                line("Highest GPU", np.fmax.reduce(own), "muted"),
-                line("Mean", overall[channel - MEANS], "series-0"),
-                line("Lowest GPU", np.fmin.reduce(own), "series-1"),
+                line("Highest GPU", np.fmax.reduce(by_device), colour="muted"),
+                line("Mean", mean_of_devices[channel - MEANS], colour="series-0"),
+                line("Lowest GPU", np.fmin.reduce(by_device), colour="series-1"),
             ]
-        found.append(chart("lines", title, unit, timeline.times, lines, step=timeline.step * 60))
-    return found
+        charts.append(chart("lines", title, unit, timeline.times, lines, step=timeline.step * 60))
+    return charts
 
 
 def estimated_tflops(timeline: JobTimeline) -> float | None:
-    """Over all the job's devices at once. None unless every one is a known model with tensor activity."""
-    work, values = 0.0, timeline.values
-    for series, tensor in zip(timeline.devices, means(values, axis=2)[:, Channel.TENSOR - MEANS], strict=True):
+    """Returns the rate of all the job's devices together; None unless each is a known model with tensor activity."""
+    values = timeline.values
+    tensor_percents = means(values, axis=2)[:, Channel.TENSOR - MEANS]
+    tera_operations = 0.0
+    for series, tensor_percent in zip(timeline.devices, tensor_percents, strict=True):
         model = gpu_models.find(series.device.model)
-        if model is None or model.peak_tflops is None or np.isnan(tensor):
+        if model is None or model.peak_tflops is None or np.isnan(tensor_percent):
             return None
-        work += model.peak_tflops * series.device.fraction * tensor / 100 * series.values[Channel.SEEN].sum()
-    return float(work / values[:, Channel.SEEN].max(axis=0).sum())
+        tflops = model.peak_tflops * series.device.fraction * tensor_percent / 100
+        tera_operations += tflops * series.values[Channel.SEEN].sum()
+    seconds_with_any_device = values[:, Channel.SEEN].max(axis=0).sum()
+    return float(tera_operations / seconds_with_any_device)

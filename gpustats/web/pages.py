@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
@@ -17,27 +17,32 @@ from rest_framework.exceptions import ValidationError
 from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.signin import ProxyHeaderMiddleware
-from gpustats.api import errors
 from gpustats.reports.errors import Problem, describe, require_history
+from gpustats.web.levels import LEVELS
 
-CALLER = "gpustats.caller"
+CALLER_KEY = "gpustats.caller"  # in request.META
 SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
 TITLES = {400: "That request has a mistake", 403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
 
 
+class MenuLink(NamedTuple):
+    name: str  # of the URL
+    label: str
+    url: str
+
+
 def page(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """The view gets the signed-in Caller after the request."""
+    """Makes a view need sign-in and show its errors as pages. It gets the Caller after the request."""
 
     @wraps(view)
     @never_cache
     def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
         try:
             if not request.user.is_authenticated:
-                if request.headers.get("HX-Request"):
-                    return HttpResponse(headers={"HX-Refresh": "true"})
-                return redirect_to_login(request.get_full_path())
-            request.META[CALLER] = callers.from_user(request.user)
-            return view(request, request.META[CALLER], **arguments)
+                return _ask_to_sign_in(request)
+            caller = callers.from_user(request.user)
+            request.META[CALLER_KEY] = caller
+            return view(request, caller, **arguments)
         except ValidationError as error:
             return error_page(request, 400, describe(error))
         except Problem as error:
@@ -49,6 +54,8 @@ def page(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
 
 
 def history_page(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """As `page`, for a view that needs stored history."""
+
     @page
     @wraps(view)
     def guarded(request: HttpRequest, caller: Caller, **arguments: Any) -> HttpResponse:
@@ -58,48 +65,61 @@ def history_page(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespons
     return guarded
 
 
+def is_htmx(request: HttpRequest) -> bool:
+    """Returns whether a page that is already open is fetching a part of itself."""
+    return bool(request.headers.get("HX-Request"))
+
+
+def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
+    if is_htmx(request):  # a redirect would put the form inside the open page
+        return HttpResponse(headers={"HX-Refresh": "true"})
+    return redirect_to_login(request.get_full_path())
+
+
 def context(request: HttpRequest) -> dict[str, Any]:
-    caller = request.META.get(CALLER)
-    everything = bool(caller and caller.sees_everything)
-    links = [
-        ("overview", "Overview", everything and settings.HISTORY_ENABLED),
-        ("jobs", "GPU Analysis", settings.HISTORY_ENABLED),
-        ("nodes", "Nodes", True),
-        ("usage", "Usage", settings.HISTORY_ENABLED),
-        ("status", "Status", caller and caller.is_admin),
-        ("admin:index", "Admin", caller and caller.is_admin),
-    ]
-    here = request.resolver_match and request.resolver_match.url_name
+    """Returns what every template may use."""
+    caller = request.META.get(CALLER_KEY)
+    url_name = request.resolver_match.url_name if request.resolver_match else None
     return {
         "caller": caller,
-        "section": SECTIONS.get(here or "", here),
+        "section": SECTIONS.get(url_name or "", url_name),
         "is_by_proxy": ProxyHeaderMiddleware.header in request.META,
-        "links": [(name, label, reverse(name)) for name, label, shown in links if caller and shown],
+        "links": _menu(caller) if caller else [],
         "banner": settings.BANNER,
         "currency": settings.CURRENCY,
         "time_zone": settings.TIME_ZONE,
+        "levels": LEVELS,
     }
 
 
+def _menu(caller: Caller) -> list[MenuLink]:
+    entries = [
+        ("overview", "Overview", caller.sees_everything and settings.HISTORY_ENABLED),
+        ("jobs", "GPU Analysis", settings.HISTORY_ENABLED),
+        ("nodes", "Nodes", True),
+        ("usage", "Usage", settings.HISTORY_ENABLED),
+        ("status", "Status", caller.is_admin),
+        ("admin:index", "Admin", caller.is_admin),
+    ]
+    return [MenuLink(name, label, reverse(name)) for name, label, is_shown in entries if is_shown]
+
+
 def error_page(request: HttpRequest, status: int, message: str) -> HttpResponse:
-    shown = {"title": TITLES.get(status, "Unavailable"), "message": message}
-    return render(
-        request, "parts/error.html" if request.headers.get("HX-Request") else "error.html", shown, status=status
-    )
+    template = "parts/error.html" if is_htmx(request) else "error.html"
+    return render(request, template, _error_context(status, message), status=status)
 
 
 def _bare_error(status: int, message: str) -> HttpResponse:
-    """Rendered without the request, whose user would have to come from the database."""
-    shown = {"title": TITLES.get(status, "Unavailable"), "message": message}
-    return HttpResponse(render_to_string("error.html", shown), status=status)
+    """Returns an error page made without the request, whose user would have to come from the database."""
+    return HttpResponse(render_to_string("error.html", _error_context(status, message)), status=status)
 
 
-def _is_api(request: HttpRequest) -> bool:
-    return request.path_info.startswith("/api/") or "text/html" not in request.headers.get("Accept", "")
+def _error_context(status: int, message: str) -> dict[str, str]:
+    return {"title": TITLES.get(status, "Unavailable"), "message": message}
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return errors.not_found(request, exception) if _is_api(request) else _bare_error(404, "There is no such page.")
+    return _bare_error(404, "There is no such page.")
 
 
 def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -113,4 +133,4 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return errors.server_error(request) if _is_api(request) else _bare_error(500, "The server's log says what.")
+    return _bare_error(500, "The server's log says what.")

@@ -1,6 +1,7 @@
 """The time range that a page shows, from its URL."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,21 +22,29 @@ class Range:
     query: dict[str, str]  # asks the API, or another page, for the same range
 
 
-def chosen(request: HttpRequest, asked: dict[str, Any], default: str, *offered: str) -> Range:
-    presets, now = {name: PRESETS[name] for name in offered}, time.time()
+def chosen(request: HttpRequest, asked: dict[str, Any], default: str, offered: Sequence[str]) -> Range:
+    """Returns the range from `from` and `to` if either is given, and otherwise the preset in `range`."""
+    presets = {name: PRESETS[name] for name in offered}
+    now = time.time()
     if "start" in asked or "end" in asked:
         end = asked.get("end", now)
         start = asked.get("start", max(end - times.duration(default), 0))
         query = {
-            name: request.GET.get(name) or str(times.iso(moment)) for name, moment in (("from", start), ("to", end))
+            "from": request.GET.get("from") or str(times.iso(start)),
+            "to": request.GET.get("to") or str(times.iso(end)),
         }
-        return Range(start, max(start, end), "", presets, query)
+        return Range(start=start, end=max(start, end), preset="", presets=presets, query=query)
+
     preset = request.GET.get("range") or default
     if preset not in presets:
         raise Problem(400, f"range: It must be one of {', '.join(presets)}.")
-    start = now - times.duration(preset)
-    if now - start > times.DAY:
-        start = times.midnight(times.day_of(start + times.DAY))  # whole days, today being the last
-    else:
-        start -= start % 60
-    return Range(start, now, preset, presets, {"from": str(times.iso(start))})
+    start = _preset_start(preset, now)
+    return Range(start=start, end=now, preset=preset, presets=presets, query={"from": str(times.iso(start))})
+
+
+def _preset_start(preset: str, now: float) -> float:
+    seconds = times.duration(preset)
+    start = now - seconds
+    if seconds > times.DAY:
+        return times.midnight(times.day_of(start + times.DAY))  # whole days, today being the last
+    return start - start % 60

@@ -1,7 +1,7 @@
 """Figures as text with their units. What is unknown is a dash, never a zero."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeGuard
 from urllib.parse import urlencode
 
 from django import template
@@ -11,12 +11,14 @@ from django.urls import reverse
 from gpustats.accounting.durations import in_words
 from gpustats.ledger.reviews import UNMEASURED
 from gpustats.lib import times
+from gpustats.web.levels import LEVELS
 
 register = template.Library()
 UNKNOWN = "–"
 
 
-def _known(value: object) -> bool:
+def _known(value: object) -> TypeGuard[float]:
+    """Returns whether it is a number. A template gives "" for a variable that is missing."""
     return isinstance(value, int | float)
 
 
@@ -27,10 +29,17 @@ def percent(value: float | None) -> str:
 
 @register.filter
 def amount(value: float | None, unit: str = "") -> str:
-    if value is None or not _known(value):
+    if not _known(value):
         return UNKNOWN
-    decimals = 0 if isinstance(value, int) or value >= 1000 else 1 if value >= 10 or not value else 2
-    return f"{value:,.{decimals}f}\xa0{unit}".rstrip()
+    return f"{value:,.{_decimals(value)}f}\xa0{unit}".rstrip()
+
+
+def _decimals(value: float) -> int:
+    if isinstance(value, int) or value >= 1000:
+        return 0
+    if value >= 10 or value == 0:
+        return 1
+    return 2
 
 
 @register.filter
@@ -53,35 +62,48 @@ def when(value: str | float | None) -> str:
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None or not _known(seconds) else in_words(seconds)
+    return in_words(seconds) if _known(seconds) else UNKNOWN
 
 
 @register.filter
 def level(utilization: float | None) -> str:
-    """The CSS class of a utilization's colour. charts.js has the same steps."""
-    if utilization is None or not _known(utilization):
+    """Returns the CSS class of a utilization's colour."""
+    if not _known(utilization):
         return "level-none"
-    return f"level-{sum(utilization >= step for step in (1, 30, 60, 85))}"
+    steps_reached = sum(utilization >= step for step in LEVELS)
+    return f"level-{steps_reached}"
 
 
 @register.filter
 def sparkline(points: bytes) -> str:
-    """An SVG path, 100 wide and 24 high, broken where nothing was measured."""
-    width, path, pen = 100 / len(points), "", "M"
-    for index, value in enumerate(points):
-        if value != UNMEASURED:
-            height = 23 - value * 0.22
-            path += f"{pen}{index * width:.1f} {height:.1f}h{width:.1f}"
-        pen = "M" if value == UNMEASURED else "L"
+    """Returns an SVG path, 100 wide and 24 high, broken where nothing was measured."""
+    width = 100 / len(points)
+    path = ""
+    command = "M"  # M moves to a point, and L draws a line to it
+    for index, utilization in enumerate(points):
+        if utilization == UNMEASURED:
+            command = "M"
+            continue
+        y = 23 - utilization * 0.22
+        path += f"{command}{index * width:.1f} {y:.1f}h{width:.1f}"
+        command = "L"
     return path
 
 
 @register.filter
 def some(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 2 else f"{names[0]} +{len(names) - 1}"
+    """Returns up to two names, or the first and how many more there are."""
+    if len(names) <= 2:
+        return ", ".join(names)
+    return f"{names[0]} +{len(names) - 1}"
 
 
 @register.simple_tag
-def link(name: str, *queries: dict[str, Any], **query: Any) -> str:
-    merged = {key: value for one in (*queries, query) for key, value in one.items() if value not in (None, "")}
+def link(name: str, *queries: dict[str, Any], **last_query: Any) -> str:
+    """Returns a named URL with the queries merged. Later values win, and empty ones are left out."""
+    merged = {}
+    for query in (*queries, last_query):
+        for key, value in query.items():
+            if value not in (None, ""):
+                merged[key] = value
     return f"{reverse(name)}?{urlencode(merged)}".rstrip("?")

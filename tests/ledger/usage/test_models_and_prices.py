@@ -8,11 +8,11 @@ from django.core.exceptions import ValidationError
 from django.core.management import call_command
 
 from gpustats.access.callers import Caller
-from gpustats.api.usage import columns, usage_shape
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import Job, Price
 from gpustats.ledger.usage import rollups
+from gpustats.reports.usage import columns, usage_shape
 from tests.support.cluster import Device, Run, publish, relabel
 from tests.support.ledger import gpus, job, record, settle
 from tests.support.product import HOUR, expect

@@ -7,10 +7,10 @@ import pytest
 from django.db import connection
 
 from gpustats.access.callers import Caller
-from gpustats.api.usage import usage_shape
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Price
 from gpustats.ledger.usage import rollups
+from gpustats.reports.usage import usage_shape
 from tests.support.cluster import Run, publish
 from tests.support.ledger import gpus, record, settle
 from tests.support.product import HOUR

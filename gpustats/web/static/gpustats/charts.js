@@ -2,7 +2,6 @@
 const timeZone = document.documentElement.dataset.timeZone;
 const clock = new Intl.DateTimeFormat("sv-SE", { timeZone, dateStyle: "short", timeStyle: "short" });
 const dayName = new Intl.DateTimeFormat("en", { timeZone, month: "short", day: "numeric" });
-const LEVELS = [1, 30, 60, 85];
 const drawn = new Map();
 const resizes = new ResizeObserver((entries) => {
   for (const { target } of entries) {
@@ -131,7 +130,7 @@ function heat(spec) {
     spec.series.forEach((one, row) => {
       const [top, bottom] = [row, row + 1].map((edge) => Math.round(plot.valToPos(edge, "y", true)));
       one.values.forEach((value, at) => {
-        plot.ctx.fillStyle = value == null ? unknown : fills[LEVELS.filter((step) => value >= step).length];
+        plot.ctx.fillStyle = value == null ? unknown : fills[spec.levels.filter((step) => value >= step).length];
         plot.ctx.fillRect(edges[at], top, edges[at + 1] - edges[at], bottom - top);
       });
       plot.ctx.fillStyle = divider;

@@ -1,0 +1,197 @@
+"""GPU time and cost within a range, added up by one key.
+
+Everything here is worked out from the ledger's unrounded sums, and rounded last.
+"""
+
+import heapq
+from collections.abc import Iterable
+from datetime import date
+from typing import Any, NamedTuple, TypedDict
+
+from django.conf import settings
+
+from gpustats.access.callers import Caller, scope_of
+from gpustats.accounting import figures
+from gpustats.ledger import bulk
+from gpustats.ledger.consistency import one_state
+from gpustats.ledger.ingest import progress, slurm
+from gpustats.ledger.job_search import JobFilter
+from gpustats.ledger.models import Job
+from gpustats.ledger.usage import totals
+from gpustats.ledger.usage.entries import Amounts
+from gpustats.ledger.usage.grouping import Line
+from gpustats.lib import times
+from gpustats.reports.costs import Costs, costs, unpriced_hours
+from gpustats.reports.errors import Problem
+
+Lines = dict[Any, Line]  # by account, day, our job id or whatever else was asked for
+
+
+class Figures(TypedDict):
+    key: str
+    jobs: int
+    gpuHours: float
+    allocatedGpuHours: float | None
+    wastedGpuHours: float | None
+    idleGpuHours: float | None
+    energyKwh: float | None
+    avgUtilization: float | None
+    coveragePct: float | None
+
+
+class Row(Figures, Costs):
+    unpricedGpuHours: float | None
+    unsizedDeviceHours: float
+
+
+class JobRow(Row):
+    id: int
+    cluster: str
+    userName: str
+    jobName: str
+
+
+class Usage(TypedDict):
+    results: list[Row | JobRow]
+    currency: str
+    timeZone: str
+    capturedUntil: str | None
+    slurmReadUntil: str | None
+
+
+class Total(TypedDict):
+    gpuHours: float
+    allocatedGpuHours: float | None
+    wastedGpuHours: float | None
+    avgUtilization: float | None
+    cost: float | None
+    wastedCost: float | None
+
+
+class DayHours(NamedTuple):
+    """Where a day's GPU-hours went."""
+
+    busy: float = 0
+    wasted: float = 0
+    unmeasured: float = 0  # although allocated
+
+
+def read_lines(caller: Caller, chosen: JobFilter, by: str) -> Lines:
+    """Returns the unrounded sums of the chosen jobs that the caller may see."""
+    try:
+        return totals.usage(scope_of(caller), chosen, by)
+    except totals.RangeTooLong as error:
+        raise Problem(400, str(error)) from None
+
+
+@one_state()
+def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
+    return shape_of_lines(read_lines(caller, chosen, by), by)
+
+
+def shape_of_lines(lines: Lines, by: str) -> Usage:
+    return {
+        "results": rows(lines, by),
+        "currency": settings.CURRENCY,
+        "timeZone": settings.TIME_ZONE,
+        "capturedUntil": times.iso(progress.captured_until()),
+        "slurmReadUntil": times.iso(slurm.read_until()),
+    }
+
+
+def rows(lines: Lines, by: str) -> list[Row | JobRow]:
+    """Returns a row for each line: days in order, and anything else with the largest first."""
+    results: list[Row | JobRow] = []
+    if by == "job":
+        results.extend(_job_rows(lines))
+    else:
+        results.extend(_row(str(key), line.jobs, line.amounts) for key, line in lines.items())
+    results.sort(key=lambda row: row["key"])
+    if by != "day":
+        results.sort(key=lambda row: max(row["gpuHours"], row["allocatedGpuHours"] or 0), reverse=True)
+    return results
+
+
+def largest_rows(lines: Lines, by: str, count: int) -> list[Row | JobRow]:
+    """Returns the largest rows. Of jobs, which may be very many, only those have their names looked up."""
+    if by != "job":
+        return rows(lines, by)[:count]
+
+    def seconds(our_id: int) -> float:
+        sums = lines[our_id].amounts
+        return max(sums.gpu, sums.allocated)
+
+    largest_ids = heapq.nlargest(count, lines, seconds)
+    return list(_job_rows({our_id: lines[our_id] for our_id in largest_ids}))
+
+
+def total(lines: Lines) -> Total:
+    """Returns all the lines added up. What no line knows stays unknown."""
+    parts = [line.amounts for line in lines.values()]
+    row = _row("", 0, _add_up(parts))
+    with_wasted_cost = _add_up(sums for sums in parts if sums.known_wasted_cost is not None)
+    return {
+        "gpuHours": row["gpuHours"],
+        "allocatedGpuHours": row["allocatedGpuHours"],
+        "wastedGpuHours": row["wastedGpuHours"],
+        "avgUtilization": row["avgUtilization"],
+        "cost": row["cost"],
+        "wastedCost": costs(with_wasted_cost, None)["wastedCost"],
+    }
+
+
+def hours_by_day(day_lines: Lines) -> dict[date, DayHours]:
+    days = {}
+    for day, line in day_lines.items():
+        sums = line.amounts
+        days[date.fromisoformat(day)] = DayHours(
+            busy=figures.hours(sums.busy),
+            wasted=figures.hours(sums.gpu - sums.busy),
+            unmeasured=figures.hours(sums.allocated - sums.gpu),
+        )
+    return days
+
+
+def columns(by: str) -> list[str]:
+    """Returns the names of the CSV's columns."""
+    shape = JobRow if by == "job" else Row
+    names = list(shape.__annotations__)
+    # Columns are only ever added at the end, so this one follows the job's names too.
+    names.remove("unsizedDeviceHours")
+    names.append("unsizedDeviceHours")
+    return names
+
+
+def _add_up(parts: Iterable[Amounts]) -> Amounts:
+    values_by_field = zip(*parts, strict=True)
+    return Amounts(*map(sum, values_by_field))
+
+
+def _job_rows(lines: Lines) -> list[JobRow]:
+    """Returns the rows in the order of the lines."""
+    row_by_id: dict[int, JobRow] = {}
+    for our_ids in bulk.batches(lines):
+        names = Job.objects.filter(id__in=our_ids).values_list("id", "display_id", "cluster", "user", "name")
+        for our_id, display_id, cluster, user, name in names:
+            line = lines[our_id]
+            row = _row(display_id, line.jobs, line.amounts)
+            row_by_id[our_id] = {**row, "id": our_id, "cluster": cluster, "userName": user, "jobName": name}
+    return [row_by_id[our_id] for our_id in lines]
+
+
+def _row(key: str, job_count: int, sums: Amounts) -> Row:
+    energy_kwh = figures.kilowatt_hours(sums.joules, sums.powered)
+    return {
+        "key": key,
+        "jobs": job_count,
+        "gpuHours": figures.hours(sums.gpu),
+        "allocatedGpuHours": figures.hours(sums.allocated) if sums.allocations else None,
+        "wastedGpuHours": figures.hours(sums.gpu - sums.busy) if sums.gpu else None,
+        "idleGpuHours": figures.hours(sums.idle) if sums.measured else None,
+        "energyKwh": energy_kwh,
+        "avgUtilization": figures.percent(sums.busy, sums.gpu),
+        "coveragePct": figures.coverage(sums.measured, sums.held, bool(sums.allocations)),
+        **costs(sums, energy_kwh),
+        "unpricedGpuHours": unpriced_hours(sums),
+        "unsizedDeviceHours": figures.hours(sums.unsized),
+    }
