@@ -1,3 +1,5 @@
+"""The kinds of finding, and the thresholds that a site can set."""
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ class Finding(NamedTuple):
     code: str
     message: str
     advice: str
-    gpu_seconds: float  # what mending it would recover; no second is in two findings
+    gpu_seconds: float  # what fixing it would recover; no second is in two findings
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})  # NVIDIA lists the program as their usual cause
-SOON = 600
+ERROR_TO_IDLE_SECONDS = 600  # an error this near to where work stopped is taken for the cause
 
 
 class Error(NamedTuple):
@@ -31,9 +31,10 @@ class Evidence(NamedTuple):
 
 
 def low_coverage(job: figures.JobSums, limits: Thresholds) -> Finding | None:
-    """Needs no timeline, which a job that nobody measured lacks."""
+    """Returns a finding if too little was measured. It needs no timeline, which a job that nobody measured lacks."""
     long_enough = job.held_seconds >= 60 * limits.shortest_minutes * job.gpu_count
-    if not long_enough or 100 * job.device_seconds >= limits.coverage_percent * job.held_seconds:
+    is_covered = 100 * job.device_seconds >= limits.coverage_percent * job.held_seconds
+    if is_covered or not long_enough:
         return None
     return Finding(
         "low-coverage",
@@ -44,60 +45,78 @@ def low_coverage(job: figures.JobSums, limits: Thresholds) -> Finding | None:
 
 
 def review(job: figures.JobSums, evidence: Evidence, is_running: bool, limits: Thresholds) -> list[Finding]:
-    """All but low-coverage, the costliest first."""
-    use_is_its_own = not (job.is_shared or job.is_suspended or evidence.doubt == Doubt.EXTRA_GPUS)
+    """Returns all findings but low-coverage, the costliest first."""
+    use_is_this_jobs = not (job.is_shared or job.is_suspended or evidence.doubt == Doubt.EXTRA_GPUS)
     findings = []
-    if use_is_its_own and not low_coverage(job, limits):
-        findings = list(_of_use(evidence, job.max_memory, is_running, limits))
+    if use_is_this_jobs and not low_coverage(job, limits):
+        findings = list(_findings_of_use(evidence, job.max_memory, is_running, limits))
     if evidence.errors and not any(finding.code == "hardware-error" for finding in findings):
         findings.append(_hardware_error(evidence.errors, 0))
     return sorted(findings, key=lambda finding: -finding.gpu_seconds)
 
 
-def _of_use(evidence: Evidence, peak_memory: float | None, is_running: bool, limits: Thresholds) -> Iterator[Finding]:
-    job, coverage, errors = evidence.activity, evidence.coverage, evidence.errors
-    shortest = 60 * limits.shortest_minutes
-    if not job.devices or job.duration < shortest:
+def _findings_of_use(
+    evidence: Evidence, peak_memory: float | None, is_running: bool, limits: Thresholds
+) -> Iterator[Finding]:
+    """`job` shrinks at each step, to the devices and time that no finding has claimed."""
+    job = evidence.activity
+    coverage = evidence.coverage
+    errors = evidence.errors
+    shortest_seconds = 60 * limits.shortest_minutes
+    if not job.devices or job.duration < shortest_seconds:
         return
-    if never := across_devices.never_used(job, limits):
+
+    if never_used := across_devices.never_used(job, limits):
         if coverage.was_measured_throughout():
-            yield _hardware_error(errors, never.gpu_seconds) if errors else never
+            yield _hardware_error(errors, never_used.gpu_seconds) if errors else never_used
         return
-    unused, job = across_devices.unused_gpus(job, coverage, limits)
-    if unused and not errors:  # a GPU that failed is not the program's doing
-        yield unused
-    start, job, end = over_time.idle_ends(job, coverage, limits)
-    if start:
-        yield over_time.idle_start(start)
-    if end and any(abs(error.time - end.times[0]) <= SOON for error in errors):
-        yield _hardware_error(errors, end.wasted)
-    elif end:
-        yield over_time.idle_end(end, is_running)
-    if job.duration < shortest:
+
+    unused_gpus, job = across_devices.unused_gpus(job, coverage, limits)
+    if unused_gpus and not errors:  # a GPU that failed is not the program's doing
+        yield unused_gpus
+
+    phases = over_time.split_off_idle_ends(job, coverage, limits)
+    if phases.idle_start:
+        yield over_time.idle_start(phases.idle_start)
+    if phases.idle_end:
+        yield _explain_idle_end(phases.idle_end, errors, is_running)
+    job = phases.work
+    if job.duration < shortest_seconds:
         return
-    uneven, job = across_devices.imbalance(job, limits)
-    if uneven and not errors:
-        yield uneven
+
+    imbalance, job = across_devices.imbalance(job, limits)
+    if imbalance and not errors:
+        yield imbalance
+
     # The rest speak of the job as a whole.
     job = coverage.whole_part(job)
-    if evidence.doubt or job.duration < shortest:
+    if evidence.doubt or job.duration < shortest_seconds:
         return
     if stalls := over_time.stalls(job, limits):
         yield stalls
-    elif not uneven and (oversized := sizing.oversized(job, peak_memory, limits)):
+    elif not imbalance and (oversized := sizing.oversized(job, peak_memory, limits)):
         yield oversized
 
 
+def _explain_idle_end(idle: Activity, errors: Sequence[Error], is_running: bool) -> Finding:
+    stopped_at = idle.times[0]
+    if any(abs(error.time - stopped_at) <= ERROR_TO_IDLE_SECONDS for error in errors):
+        return _hardware_error(errors, idle.wasted_gpu_seconds)
+    return over_time.idle_end(idle, is_running)
+
+
 def _hardware_error(errors: Sequence[Error], gpu_seconds: float) -> Finding:
-    first, more = errors[0], f", and {len(errors) - 1} more errors followed" if len(errors) > 1 else ""
-    advice = f"Tell the admins, and submit again with --exclude={first.node}."
+    first = errors[0]
+    message = f"GPU {first.gpu} on {first.node} reported XID {first.code}"
+    if len(errors) > 1:
+        message += f", and {len(errors) - 1} more errors followed"
+    message += "."
+    if gpu_seconds:
+        message += " The job did no work after it."
+
     if all(error.code in APPLICATION_XIDS for error in errors):
         advice = "This code often comes from an illegal memory access: run the program under compute-sanitizer."
         advice += f" If it happens on this node alone, tell the admins and use --exclude={first.node}."
-    after = " The job did no work after it." if gpu_seconds else ""
-    return Finding(
-        "hardware-error",
-        f"GPU {first.gpu} on {first.node} reported XID {first.code}{more}.{after}",
-        advice,
-        gpu_seconds,
-    )
+    else:
+        advice = f"Tell the admins, and submit again with --exclude={first.node}."
+    return Finding("hardware-error", message, advice, gpu_seconds)

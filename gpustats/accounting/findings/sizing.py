@@ -8,8 +8,9 @@ from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.kinds import Finding, Thresholds
 from gpustats.accounting.fractions import mig_fraction
 
-HEADROOM = 1.2
-SMALL_CARDS = ((16, "T4"), (24, "L4"))
+HEADROOM_FACTOR = 1.2  # on the memory and utilization that the job showed
+SMALLEST_PART = 0.25  # of a card, so that the saving is not overstated
+SMALL_CARD_GB = {"T4": 16, "L4": 24}
 
 
 @dataclass(frozen=True)
@@ -21,41 +22,52 @@ class Fit:
 
 
 def oversized(job: Activity, peak_memory: float | None, limits: Thresholds) -> Finding | None:
-    device, mib, use = job.devices[0], job.memory_mib[0], float(job.device_means.max())
-    if peak_memory is None or not mib or use >= limits.small_use_percent or peak_memory >= limits.small_memory_percent:
+    """Returns a finding if the job used little of its devices' time and memory, and something smaller would fit."""
+    device = job.devices[0]
+    memory_mib = job.memory_mib[0]
+    if peak_memory is None or not memory_mib:
         return None
-    gib = mib / 1024 * peak_memory / 100
-    fit = _smaller(device, mib / 1024, gib * HEADROOM, use / 100 * HEADROOM)
+    highest_use = float(job.device_means.max())
+    if highest_use >= limits.small_use_percent or peak_memory >= limits.small_memory_percent:
+        return None
+
+    has_gib = memory_mib / 1024
+    peak_gib = has_gib * peak_memory / 100
+    fit = _smaller(device, has_gib, needs_gib=peak_gib * HEADROOM_FACTOR, needs_use=highest_use / 100 * HEADROOM_FACTOR)
     if fit is None:
         return None
+    subject = "the GPU" if len(job.devices) == 1 else "fewer GPUs"
     return Finding(
         "oversized",
-        f"Utilization averaged {job.mean:.0f}%, and memory peaked at {gib:.1f} GiB of {mib / 1024:.0f}.",
-        f"{fit.advice} Or give {'the GPU' if len(job.devices) == 1 else 'fewer GPUs'} more work, with a larger batch.",
+        f"Utilization averaged {job.mean:.0f}%, and memory peaked at {peak_gib:.1f} GiB of {has_gib:.0f}.",
+        f"{fit.advice} Or give {subject} more work, with a larger batch.",
         float(job.card_seconds.sum()) * (1 - fit.part),
     )
 
 
 def _smaller(device: Device, has_gib: float, needs_gib: float, needs_use: float) -> Fit | None:
+    """Looks for a MIG slice, a small card or a shard. `needs_use` is a part of the present device."""
     model = gpu_models.find(device.model)
     if model and model.mig_layouts:
         return _smaller_instance(device, _layout(device, model, has_gib), needs_gib, needs_use)
     if device.instance:
         return None
-    part = max(needs_use, needs_gib / has_gib, 0.25)
+    part = max(needs_use, needs_gib / has_gib, SMALLEST_PART)
     # A program built for AMD's cards does not run on NVIDIA's.
-    small_cards = () if model and model.is_amd else SMALL_CARDS
-    for gib, name in small_cards:
-        if needs_gib <= 0.9 * gib and 1.5 * gib <= has_gib:
+    small_cards = {} if model and model.is_amd else SMALL_CARD_GB
+    for name, card_gb in small_cards.items():
+        is_large_enough = needs_gib <= 0.9 * card_gb
+        is_much_smaller = 1.5 * card_gb <= has_gib
+        if is_large_enough and is_much_smaller:
             request = f"--gres=gpu:{name.lower()}:1"
-            return Fit(part, f"A {gib} GB card such as the {name} would fit: {request}, if the cluster has one.")
+            return Fit(part, f"A {card_gb} GB card such as the {name} would fit: {request}, if the cluster has one.")
     if part < 1:
         return Fit(part, "Part of this card would do: --gres=shard:1, if the cluster shares GPUs.")
     return None
 
 
 def _layout(device: Device, model: gpu_models.GpuModel, has_gib: float) -> gpu_models.MigLayout:
-    """Of a model's sizes, the one that this device's card has."""
+    """Returns the layout of this device's card, since a model may come with several sizes of memory."""
     for layout in model.mig_layouts:
         if device.profile in layout.profiles:
             return layout
