@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gpustats.accounting.samples import Floats
 
-LEAST_DEVICE_COVERAGE = 0.5
+LEAST_DEVICE_COVERAGE = 0.5  # of the time for which the device should have been measured
 
 
 class Doubt(StrEnum):
@@ -28,11 +28,11 @@ class HeldDevices(Protocol):
 
 def from_slurm(gpu_count: int, holds: Iterable[HeldDevices]) -> Doubt | None:
     """Compares the most devices that were seen at one time with the most that Slurm gave."""
-    by_run: dict[int, float] = defaultdict(float)
+    devices_by_run: dict[int, float] = defaultdict(float)
     for hold in holds:
         if hold.run_id is not None:
-            by_run[hold.run_id] += hold.devices
-    granted = round(max(by_run.values(), default=0))
+            devices_by_run[hold.run_id] += hold.devices
+    granted = round(max(devices_by_run.values(), default=0))
     if not granted or gpu_count == granted:
         return None
     return Doubt.EXTRA_GPUS if gpu_count > granted else Doubt.UNMEASURED_GPUS

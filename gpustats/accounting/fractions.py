@@ -15,21 +15,22 @@ PROFILES_OF_UNLISTED_CARDS = {"1g.16gb"}
 
 @lru_cache(maxsize=1024)
 def card_fraction(profile: str, model: str) -> float | None:
-    """The part of a card that a profile such as 3g.40gb or cpx takes. None if the text names no profile."""
+    """Returns the part of a card that a profile such as 3g.40gb or cpx takes. None if the text names no profile."""
     return mig_fraction(profile, model) or _partition_fraction(profile, model)
 
 
 def mig_fraction(profile: str, model: str) -> float | None:
-    """The part of a card that a profile such as 3g.40gb takes. None if the text names no MIG profile."""
+    """Returns the part of a card that a profile such as 3g.40gb takes. None if the text names no MIG profile."""
     match = gpu_models.MIG_PROFILE.search(profile.lower())
     if not match:
         return None
-    return min(int(match["slices"]) / (_slices(model) or USUAL_MIG_SLICES), 1.0)
+    card_slices = _slices(model) or USUAL_MIG_SLICES
+    return min(int(match["slices"]) / card_slices, 1.0)
 
 
 @lru_cache(maxsize=1024)
 def gres_fraction(gres_type: str) -> float | None:
-    """The part of a card that a type such as a100_3g.40gb or 1g.6gb stands for. None if it names no profile."""
+    """Returns the part of a card that a type such as a100_3g.40gb or 1g.6gb stands for. None if it names no profile."""
     match = gpu_models.MIG_PROFILE.search(gres_type.lower())
     if match and not _slices(gres_type):
         card_slices = _slices_by_profile(f"{match['slices']}g.{match['memory_gb']}gb")
@@ -40,7 +41,8 @@ def gres_fraction(gres_type: str) -> float | None:
 def _partition_fraction(profile: str, model: str) -> float | None:
     for word in re.findall(r"[a-z0-9]+", profile.lower()):
         if word in PARTITIONS_BY_MODE:
-            return 1 / (PARTITIONS_BY_MODE[word] or _slices(model) or USUAL_CPX_PARTITIONS)
+            partitions = PARTITIONS_BY_MODE[word] or _slices(model) or USUAL_CPX_PARTITIONS
+            return 1 / partitions
     return None
 
 
@@ -50,7 +52,7 @@ def _slices(model: str) -> int | None:
 
 
 def _slices_by_profile(profile: str) -> int:
-    """The slices of the cards that have this profile. Where they differ, the most, which never bills too much."""
+    """Returns the slices of the cards with this profile. Where they differ, the most, so as never to overbill."""
     if profile in PROFILES_OF_UNLISTED_CARDS:
         return USUAL_MIG_SLICES
     counts = [model.slices for model in gpu_models.MODELS if model.slices and profile in model.mig_profiles]

@@ -117,7 +117,7 @@ MODELS = (
 
 @lru_cache(maxsize=1024)
 def find(name: str) -> GpuModel | None:
-    """The model that an exporter's model name or a Slurm GRES type names."""
+    """Returns the model that an exporter's model name or a Slurm GRES type names."""
     # The 40gb of a100_3g.40gb is the instance's memory, not the card's.
     card_name = MIG_PROFILE.sub(" ", name.lower())
     named = [model for model in MODELS if _is_named(model, card_name)]

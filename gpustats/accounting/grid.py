@@ -1,5 +1,7 @@
 """Lays a device's tracks onto one even grid of time."""
 
+import math
+
 import numpy as np
 
 from gpustats.accounting.samples import Floats
@@ -9,14 +11,16 @@ MEANS = Channel.UTILIZATION  # the channels from here on are means; those before
 
 
 def weights(values: Floats) -> Floats:
-    """The seconds behind each mean, for an array whose last two axes are channels × time."""
+    """Returns the seconds behind each mean, for an array whose last two axes are channels × time."""
     seconds = np.where(np.isnan(values[..., MEANS:, :]), 0.0, values[..., Channel.SEEN, None, :])
-    seconds[..., 0, :] = np.where(seconds[..., 0, :] > 0, values[..., Channel.MEASURED, :], 0.0)
+    # Utilization is a mean over the measured seconds alone.
+    row = Channel.UTILIZATION - MEANS
+    seconds[..., row, :] = np.where(seconds[..., row, :] > 0, values[..., Channel.MEASURED, :], 0.0)
     return seconds
 
 
 def means(values: Floats, axis: int | tuple[int, ...]) -> Floats:
-    """The mean channels, weighted by time along an axis; NaN where nothing is known."""
+    """Returns the mean channels, weighted by time along an axis; NaN where nothing is known."""
     seconds = weights(values)
     time = seconds.sum(axis=axis)
     total = (np.where(seconds > 0, values[..., MEANS:, :], 0) * seconds).sum(axis=axis)
@@ -24,24 +28,35 @@ def means(values: Floats, axis: int | tuple[int, ...]) -> Floats:
 
 
 class Grid:
+    """Adds tracks up into buckets of `step` minutes."""
+
     def __init__(self, first_minute: int, minutes: int, step: int) -> None:
-        self.first_minute, self.minutes, self.step = first_minute, minutes, step
-        self.sums = np.zeros((2 * len(Channel) - MEANS, -(-minutes // step)))
+        self.first_minute = first_minute
+        self.minutes = minutes
+        self.step = step
+        # A row for each channel's total, then a row for the seconds behind each mean.
+        mean_count = len(Channel) - MEANS
+        self.sums = np.zeros((len(Channel) + mean_count, math.ceil(minutes / step)))
 
     def add(self, track: Track) -> None:
         offset = track.first_minute - self.first_minute
-        begin, end = max(offset, 0), min(offset + track.values.shape[1], self.minutes)
+        begin = max(offset, 0)
+        end = min(offset + track.values.shape[1], self.minutes)
         if begin >= end:
             return
         values = track.values[:, begin - offset : end - offset]
         seconds = weights(values)
-        sums = np.concatenate([values[:MEANS], np.where(seconds > 0, values[MEANS:], 0) * seconds, seconds])
+        weighted_means = np.where(seconds > 0, values[MEANS:], 0) * seconds
+        sums = np.concatenate([values[:MEANS], weighted_means, seconds])
+        first_bucket, minutes_into_bucket = divmod(begin, self.step)
         if self.step > 1:
-            sums = np.add.reduceat(sums, [0, *range(-begin % self.step or self.step, end - begin, self.step)], axis=1)
-        self.sums[:, begin // self.step :][:, : sums.shape[1]] += sums
+            later_bucket_starts = range(self.step - minutes_into_bucket, end - begin, self.step)
+            sums = np.add.reduceat(sums, [0, *later_bucket_starts], axis=1)
+        self.sums[:, first_bucket : first_bucket + sums.shape[1]] += sums
 
     def values(self) -> Floats:
-        """Channels × buckets."""
-        values, seconds = self.sums[: len(Channel)].copy(), self.sums[len(Channel) :]
+        """Returns channels × buckets, with NaN for a mean of which nothing is known."""
+        values = self.sums[: len(Channel)].copy()
+        seconds = self.sums[len(Channel) :]
         values[MEANS:] /= np.where(seconds > 0, seconds, np.nan)
         return values

@@ -6,7 +6,9 @@ import numpy as np
 
 from gpustats.accounting.readings import Readings
 from gpustats.accounting.samples import Floats, Ints
-from gpustats.accounting.step_functions import SHIFT, TIME, distinct
+from gpustats.accounting.step_functions import distinct, time_of, to_keys
+
+MINUTE_MS = 60_000
 
 
 @dataclass(frozen=True)
@@ -16,29 +18,41 @@ class Slots:
     reading: Ints
     start: Ints
     end: Ints
+    seconds: Floats
     fraction: Floats  # of the card
 
 
 def to_slots(readings: Readings, start: int, end: int) -> Slots:
-    """The slots between two times, in milliseconds after the readings' origin, which is on a whole minute."""
+    """Returns the slots between two times, in milliseconds after the readings' origin, which is on a whole minute."""
     inside = np.flatnonzero((readings.end > start) & (readings.start < end))
-    card = readings.card_of_device[readings.device[inside]] << SHIFT
-    opens = card | np.maximum(readings.start[inside], start)
-    closes = card | np.minimum(readings.end[inside], end)
-    minutes = np.arange(start // 60_000 * 60_000, end, 60_000)
-    edges = distinct(np.concatenate([opens, closes, (distinct(card)[:, None] | minutes).ravel()]))
+    card = readings.card_of_device[readings.device[inside]]
+    start_keys = to_keys(card, np.maximum(readings.start[inside], start))
+    end_keys = to_keys(card, np.minimum(readings.end[inside], end))
 
-    first = np.searchsorted(edges, opens)
-    counts = np.searchsorted(edges, closes) - first
-    reading = np.repeat(inside, counts)
-    edge = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(len(reading))
+    # A card is cut at every minute, and wherever a reading of any of its devices starts or ends.
+    minutes = np.arange(start // MINUTE_MS * MINUTE_MS, end, MINUTE_MS)
+    minute_keys = to_keys(distinct(card)[:, None], minutes).ravel()
+    cuts = distinct(np.concatenate([start_keys, end_keys, minute_keys]))
 
-    device = readings.device[reading]
-    fraction = np.array([one.fraction for one in readings.devices])[device]
-    is_instance = np.array([bool(one.instance) for one in readings.devices])[device]
-    # A card does not count beside its instances, and two layouts that overlap at a reconfiguration split the card.
-    partitioned = np.bincount(edge, is_instance, len(edges)) > 0
-    keep = is_instance | ~partitioned[edge]
-    reading, edge, fraction = reading[keep], edge[keep], fraction[keep]
-    fraction = fraction / np.maximum(np.bincount(edge, fraction, len(edges)), 1)[edge]
-    return Slots(reading, edges[edge] & TIME, edges[edge + 1] & TIME, fraction)
+    # A reading gets a slot for each cut from its start up to its end.
+    first_cut = np.searchsorted(cuts, start_keys)
+    slot_counts = np.searchsorted(cuts, end_keys) - first_cut
+    first_slot = np.cumsum(slot_counts) - slot_counts
+    reading = np.repeat(inside, slot_counts)
+    cut = np.repeat(first_cut - first_slot, slot_counts) + np.arange(len(reading))
+
+    # A card does not count beside its instances.
+    is_instance = np.array([bool(device.instance) for device in readings.devices])[readings.device[reading]]
+    has_instances = np.bincount(cut, is_instance, len(cuts)) > 0
+    is_kept = is_instance | ~has_instances[cut]
+    reading = reading[is_kept]
+    cut = cut[is_kept]
+
+    # Two layouts that overlap at a reconfiguration split the card between them.
+    fraction = np.array([device.fraction for device in readings.devices])[readings.device[reading]]
+    claimed_cards = np.bincount(cut, fraction, len(cuts))
+    fraction = fraction / np.maximum(claimed_cards, 1)[cut]
+
+    starts = time_of(cuts[cut])
+    ends = time_of(cuts[cut + 1])
+    return Slots(reading=reading, start=starts, end=ends, seconds=(ends - starts) / 1000, fraction=fraction)

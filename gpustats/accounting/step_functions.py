@@ -1,6 +1,7 @@
-"""How long a sample holds.
+"""Works out how long each sample holds.
 
-Arrays are sorted by one integer key, owner << SHIFT | milliseconds, so that a whole cluster is handled at once.
+A key packs an owner (a source, device or card) and a time in milliseconds into one integer.
+Keys sort by owner and then by time, so one sort or search serves a whole cluster.
 """
 
 from dataclasses import dataclass
@@ -9,15 +10,32 @@ import numpy as np
 
 from gpustats.accounting.samples import Floats, Ints, Mask
 
-SHIFT = 32
-TIME = (1 << SHIFT) - 1
+TIME_BITS = 32
+LONGEST_TIME_MS = (1 << TIME_BITS) - 1
+AFTER_ALL_KEYS = np.iinfo(np.int64).max
 TIMEOUT_INTERVALS = 2.5  # for which a reading waits for the next sample
 
 
+def to_keys(owner: Ints, time: Ints | int) -> Ints:
+    return (owner << TIME_BITS) | time
+
+
+def owner_of(keys: Ints) -> Ints:
+    return keys >> TIME_BITS
+
+
+def time_of(keys: Ints) -> Ints:
+    return keys & LONGEST_TIME_MS
+
+
 def hold_ends(keys: Ints, interval: Ints) -> Ints:
-    """For distinct, sorted keys: the key at which each sample stops holding."""
-    following = np.append(keys[1:], np.iinfo(np.int64).max)[: len(keys)]
-    return np.where(following - keys <= TIMEOUT_INTERVALS * interval, following, keys + interval)
+    """Returns the key at which each sample stops holding. The keys must be distinct and sorted.
+
+    A sample holds until the next one. If that comes too late, it holds for one interval.
+    """
+    next_keys = np.append(keys[1:], AFTER_ALL_KEYS)[: len(keys)]
+    is_in_time = next_keys - keys <= TIMEOUT_INTERVALS * interval
+    return np.where(is_in_time, next_keys, keys + interval)
 
 
 def firsts(keys: Ints) -> Mask:
@@ -28,6 +46,7 @@ def firsts(keys: Ints) -> Mask:
 
 
 def distinct(keys: Ints) -> Ints:
+    """Returns the keys sorted, each once."""
     ordered = np.sort(keys, kind="stable")  # quick on the long sorted stretches that series are
     return ordered[firsts(ordered)]
 
@@ -47,9 +66,11 @@ class Steps:
         return Steps(keys[order], hold_ends(keys[order], interval[order]), values[order])
 
     def at(self, keys: Ints) -> Floats:
+        """Returns the value that holds at each key; NaN where none does."""
         if not len(self.keys):
             return np.full(len(keys), np.nan)
         if np.array_equal(keys, self.keys):
             return self.values
-        found = np.searchsorted(self.keys, keys, "right") - 1
-        return np.where((found >= 0) & (keys < self.ends[found]), self.values[found], np.nan)
+        latest = np.searchsorted(self.keys, keys, "right") - 1
+        still_holds = (latest >= 0) & (keys < self.ends[latest])
+        return np.where(still_holds, self.values[latest], np.nan)

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -23,10 +24,19 @@ class Channel(IntEnum):
     TENSOR = 7
 
 
-# Stored data depends on all of these. A new layout needs a new FORMAT, and a reader for the old one.
+# Stored data depends on these three, on Channel and on Device's fields.
+# A change to any of them needs a new FORMAT, and a reader for the old one.
 FORMAT = b"\x01"
-SCALE = np.array([10, 10, 10, 2, 2, 1, 1, 2])[:, None]
+STEPS_PER_UNIT = np.array([10, 10, 10, 2, 2, 1, 1, 2])[:, None]  # by channel: 10 stores tenths
 UNKNOWN = 0xFFFF
+
+
+class TrackHead(NamedTuple):
+    """What is stored of a track beside its values."""
+
+    device: Device
+    job_ids: tuple[str, ...]
+    memory_mib: int | None
 
 
 @dataclass(frozen=True)
@@ -41,23 +51,34 @@ class Track:
 
 
 def quantize(values: Floats) -> NDArray[np.uint16]:
-    return np.asarray(np.nan_to_num(np.rint(values * SCALE), nan=UNKNOWN), "<u2")
+    """Returns the values as the whole numbers that are stored."""
+    steps = np.rint(values * STEPS_PER_UNIT)
+    return np.asarray(np.nan_to_num(steps, nan=UNKNOWN), "<u2")
 
 
-def pack(heads: list[tuple[Device, tuple[str, ...], int | None]], values: NDArray[np.uint16]) -> bytes:
-    """Format byte, then deflated: a JSON line per chunk, and tracks × channels × minutes, low bytes before high."""
-    head = orjson.dumps([[*device[2:], job_ids, memory] for device, job_ids, memory in heads])
-    planes = values.reshape(-1).view(np.uint8).reshape(-1, 2).T.tobytes()
-    return FORMAT + zlib.compress(head + b"\n" + planes, 6)
+def pack(heads: list[TrackHead], values: NDArray[np.uint16]) -> bytes:
+    """Returns the stored form of one node's tracks. `values` is tracks × channels × minutes.
+
+    After the format byte, all is deflated: the heads as a line of JSON, every value's low byte, then every high byte.
+    """
+    rows = []
+    for device, job_ids, memory_mib in heads:
+        _cluster, _node, *device_fields = device  # those two have columns of their own
+        rows.append([*device_fields, job_ids, memory_mib])
+    byte_pairs = values.reshape(-1).view(np.uint8).reshape(-1, 2)
+    return FORMAT + zlib.compress(orjson.dumps(rows) + b"\n" + byte_pairs.T.tobytes(), 6)
 
 
 def unpack(cluster: str, node: str, start: int, data: bytes) -> list[Track]:
-    head, _, planes = zlib.decompress(data[1:]).partition(b"\n")
-    heads = orjson.loads(head)
-    low, high = np.frombuffer(planes, np.uint8).reshape(2, len(heads), len(Channel), -1)
-    stored = low | high.astype(np.uint16) << 8
-    values = np.where(stored == UNKNOWN, np.nan, stored / SCALE)
-    return [
-        Track(Device(cluster, node, *device), tuple(job_ids), memory, start // 60, rows)
-        for (*device, job_ids, memory), rows in zip(heads, values, strict=True)
-    ]
+    """Returns the tracks that `pack` stored."""
+    json_line, _, value_bytes = zlib.decompress(data[1:]).partition(b"\n")
+    rows = orjson.loads(json_line)
+    low_bytes, high_bytes = np.frombuffer(value_bytes, np.uint8).reshape(2, len(rows), len(Channel), -1)
+    steps = low_bytes | (high_bytes.astype(np.uint16) << 8)
+    values = np.where(steps == UNKNOWN, np.nan, steps / STEPS_PER_UNIT)
+    tracks = []
+    for row, track_values in zip(rows, values, strict=True):
+        *device_fields, job_ids, memory_mib = row
+        device = Device(cluster, node, *device_fields)
+        tracks.append(Track(device, tuple(job_ids), memory_mib, start // 60, track_values))
+    return tracks

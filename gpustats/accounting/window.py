@@ -1,20 +1,25 @@
-"""Accounts for one window of samples, within one UTC hour."""
+"""Accounts for one window of samples, within one UTC hour.
 
-from collections import defaultdict
+Samples become readings, and readings are cut into slots. The slots are then added up twice:
+by minute into timelines, and by job into measurements.
+"""
+
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from gpustats.accounting import timeline
 from gpustats.accounting.devices import Device
 from gpustats.accounting.devices import NodeKey as NodeKey
-from gpustats.accounting.measurements import HOUR, IDLE_BELOW, Measurement, to_spans
+from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.readings import Readings, to_readings
-from gpustats.accounting.samples import Column, Floats, Ints, Samples
+from gpustats.accounting.samples import Column, Floats, Mask, Samples
 from gpustats.accounting.slots import Slots, to_slots
+from gpustats.accounting.sum_by_job import count_dropped, sum_by_job
+from gpustats.accounting.sum_by_minute import sum_by_minute
 from gpustats.accounting.xids import Xid
 
 SAMPLES_PER_BATCH = 1_000_000  # bounds the memory that the arrays take
@@ -46,12 +51,19 @@ class Window:
 
     @property
     def measurements(self) -> list[Measurement]:
-        return [one for node in self.nodes.values() for one in node.measurements]
+        measurements = []
+        for node in self.nodes.values():
+            measurements += node.measurements
+        return measurements
 
 
 def measure(samples: Samples, start: int, end: int) -> Window:
-    """Accounts for the time from `start` to `end`. `samples` must reach past both; `ledger.reading` knows how far."""
+    """Accounts for the time from `start` to `end`.
+
+    `samples` must reach past both; `ledger.ingest.fetch` knows how far.
+    """
     window = Window(start, end)
+    # Times are counted from a day earlier, so that all are positive and fit in a key.
     origin = (window.hour - 24 * HOUR) * 1000
     for batch in _batches(samples):
         readings = to_readings(batch, origin)
@@ -75,122 +87,59 @@ def _longest_unclear_gap(window: Window, readings: Readings) -> float:
 
 
 def _batches(samples: Samples) -> Iterator[Samples]:
-    """Whole nodes at a time."""
-    total = sum(len(column.time) for column in samples.columns.values())
-    if total <= SAMPLES_PER_BATCH:
-        if total:
-            yield samples
+    """Splits the samples into batches of whole nodes."""
+    sample_count = sum(len(column.time) for column in samples.columns.values())
+    if sample_count == 0:
         return
-    nodes: dict[NodeKey, int] = {}
-    node_of = np.array([nodes.setdefault(source.device[:2], len(nodes)) for source in samples.sources])
-    batch_of = node_of * -(-total // SAMPLES_PER_BATCH) // len(nodes)
-    for batch in np.unique(batch_of):
-        chosen = batch_of == batch
-        renumbered = (np.cumsum(chosen) - 1).astype(np.int32)
-        parts = {metric: column.where(chosen[column.source]) for metric, column in samples.columns.items()}
-        yield Samples(
-            [samples.sources[index] for index in np.flatnonzero(chosen)],
-            {metric: Column(renumbered[part.source], part.time, part.value) for metric, part in parts.items()},
-        )
+    if sample_count <= SAMPLES_PER_BATCH:
+        yield samples
+        return
+    node_numbers: dict[NodeKey, int] = {}
+    node_of_source = []
+    for source in samples.sources:
+        node_of_source.append(node_numbers.setdefault(source.device.node_key, len(node_numbers)))
+    batch_count = math.ceil(sample_count / SAMPLES_PER_BATCH)
+    batch_of_source = np.array(node_of_source) * batch_count // len(node_numbers)
+    for batch in np.unique(batch_of_source):
+        yield _of_sources(samples, batch_of_source == batch)
+
+
+def _of_sources(samples: Samples, is_chosen: Mask) -> Samples:
+    """Returns the samples of the chosen sources, which are numbered anew."""
+    sources = [samples.sources[index] for index in np.flatnonzero(is_chosen)]
+    new_number = (np.cumsum(is_chosen) - 1).astype(np.int32)
+    columns = {}
+    for metric, column in samples.columns.items():
+        kept = column.where(is_chosen[column.source])
+        columns[metric] = Column(new_number[kept.source], kept.time, kept.value)
+    return Samples(sources, columns)
 
 
 def _add_timelines(window: Window, readings: Readings, slots: Slots) -> None:
-    present, track = np.unique(readings.tenancy[slots.reading], return_inverse=True)
+    """Adds each node to the window, with its timeline and capacity."""
     first_minute = window.start // 60
-    minutes = -(-window.end // 60) - first_minute
-    cell = track * minutes + (slots.start + readings.origin) // 60_000 - first_minute
-    seconds = (slots.end - slots.start) / 1000
+    minutes = math.ceil(window.end / 60) - first_minute
+    tracks = sum_by_minute(readings, slots, first_minute, minutes)
+    stored_values = timeline.quantize(tracks.values)
+    minutes_of_hour = slice(first_minute % 60, first_minute % 60 + minutes)
 
-    def total(weights: Floats) -> Floats:
-        return np.bincount(cell, weights, len(present) * minutes).reshape(-1, minutes).astype(np.float64)
-
-    def mean(of_readings: Floats) -> Floats:
-        values = of_readings[slots.reading]
-        known = np.where(np.isnan(values), 0, seconds)
-        time = total(known)
-        return total(np.where(known > 0, values, 0) * known) / np.where(time > 0, time, np.nan)
-
-    use = readings.utilization[slots.reading]
-    measured, idle = seconds * ~np.isnan(use), seconds * (use < IDLE_BELOW)
-    means = (readings.utilization, readings.memory, readings.power, readings.temperature, readings.tensor)
-    values = timeline.quantize(np.stack([total(seconds), total(measured), total(idle), *map(mean, means)], axis=1))
-    sizes = np.zeros(len(present))
-    np.fmax.at(sizes, track, readings.memory_mib[slots.reading])
-    heads = [
-        (readings.devices[readings.tenancies[tenancy][0]], readings.tenancies[tenancy][1], round(size) or None)
-        for tenancy, size in zip(present.tolist(), sizes.tolist(), strict=True)
-    ]
-
-    has_job = np.array([bool(job_ids) for _, job_ids, _ in heads])[:, None]
-    every, busy, free = (total(part * slots.fraction) for part in (measured, seconds * np.nan_to_num(use) / 100, idle))
-    parts = np.stack([busy * has_job, (every - busy) * has_job, (every - free) * ~has_job, free * ~has_job], axis=1)
-    begin = 0
-    for node, group in groupby(heads, key=lambda head: head[0][:2]):
-        own = list(group)
-        rows = slice(begin, begin + len(own))
-        begin = rows.stop
+    # Tracks are in device order, so those of a node are next to each other.
+    track_counts = Counter(head.device.node_key for head in tracks.heads)
+    first_row = 0
+    for node_key, track_count in track_counts.items():
+        rows = slice(first_row, first_row + track_count)
+        first_row += track_count
+        heads = tracks.heads[rows]
         capacity = np.zeros((4, 60))
-        capacity[:, first_minute % 60 :][:, :minutes] = parts[rows].sum(axis=0)
-        devices = list(dict.fromkeys(head[0] for head in own))
-        window.nodes[node] = NodeWindow(devices, timeline.pack(own, values[rows]), capacity)
+        capacity[:, minutes_of_hour] = tracks.capacity[rows].sum(axis=0)
+        window.nodes[node_key] = NodeWindow(
+            devices=list(dict.fromkeys(head.device for head in heads)),
+            timeline=timeline.pack(heads, stored_values[rows]),
+            capacity=capacity,
+        )
 
 
 def _add_measurements(window: Window, readings: Readings, slots: Slots) -> None:
-    keys: dict[tuple[str, str, str, tuple[str, ...]], int] = {}
-    row_of_tenancy = [
-        keys.setdefault((*readings.devices[device][:2], readings.devices[device].model, job_ids), len(keys))
-        for device, job_ids in readings.tenancies
-    ]
-    tenancy = readings.tenancy[slots.reading]
-    row = np.array(row_of_tenancy)[tenancy]
-    use, memory, power = (values[slots.reading] for values in (readings.utilization, readings.memory, readings.power))
-    seconds = (slots.end - slots.start) / 1000
-    card_seconds = seconds * slots.fraction
-    valid, opening = ~np.isnan(use), slots.start == readings.start[slots.reading]
-    window.dropped += int((opening & ~valid).sum())
-
-    sums = [
-        seconds,
-        seconds * valid,
-        card_seconds * valid,
-        card_seconds * np.nan_to_num(use) / 100,
-        card_seconds * (use < IDLE_BELOW),
-        card_seconds * (valid & readings.from_engine[slots.reading]),
-        card_seconds * ~np.isnan(memory),
-        card_seconds * np.nan_to_num(memory) / 100,
-        card_seconds * ~np.isnan(power),
-        card_seconds * np.nan_to_num(power),
-    ]
-    totals = np.array([np.bincount(row, weights, len(keys)) for weights in sums]).T.tolist()
-    counts = np.bincount(row[opening & valid], minlength=len(keys)).tolist()
-    extremes = zip(_extreme(np.fmin, row, use, len(keys)), _extreme(np.fmax, row, use, len(keys)), strict=True)
-    peaks = _extreme(np.fmax, row, memory, len(keys))
-
-    stretches: dict[int, list[tuple[str, int, int]]] = defaultdict(list)
-    names = [device.name for device in readings.devices]
-    begins = np.flatnonzero(np.append(True, (tenancy[1:] != tenancy[:-1]) | (slots.start[1:] != slots.end[:-1])))
-    offset = readings.origin - window.hour * 1000
-    starts, ends = slots.start[begins] + offset, slots.end[np.append(begins[1:], len(row)) - 1] + offset
-    for index, start, end in zip(tenancy[begins].tolist(), starts.tolist(), ends.tolist(), strict=True):
-        stretches[row_of_tenancy[index]].append((names[readings.tenancies[index][0]], start, end))
-
-    hour = window.hour
-    for index, ((cluster, node, model, job_ids), limits) in enumerate(zip(keys, extremes, strict=True)):
-        if index not in stretches:
-            continue
-        spans = to_spans(stretches[index])
-        first, last = hour + spans[0][0] / 1000, hour + max(span[1] for span in spans) / 1000
-        sharers = ",".join(job_ids) if len(job_ids) > 1 else ""
-        for raw_id in job_ids or ("",):
-            facts: tuple[Any, ...] = (first, last, list(spans), counts[index], *totals[index], *limits, peaks[index])
-            one = Measurement(hour, cluster, node, model, raw_id, sharers, *facts)
-            one.share = 1 / max(len(job_ids), 1)
-            window.nodes[cluster, node].measurements.append(one)
-
-
-def _extreme(pick: np.ufunc, row: Ints, values: Floats, rows: int) -> list[float | None]:
-    # Slots of one row lie in long stretches, which reduceat shortens far quicker than `at` could.
-    begins = np.flatnonzero(np.append(True, row[1:] != row[:-1]))
-    found = np.full(rows, np.nan)
-    pick.at(found, row[begins], pick.reduceat(values, begins))
-    return [None if value != value else round(value, 2) for value in found.tolist()]
+    window.dropped += count_dropped(readings, slots)
+    for measurement in sum_by_job(readings, slots, window.hour):
+        window.nodes[measurement.cluster, measurement.node].measurements.append(measurement)
