@@ -31,6 +31,10 @@ STEPS_PER_UNIT = np.array([10, 10, 10, 2, 2, 1, 1, 2])[:, None]  # by channel: 1
 UNKNOWN = 0xFFFF
 
 
+class UnknownFormatError(Exception):
+    """A stored timeline that this version cannot read."""
+
+
 class TrackHead(NamedTuple):
     """What is stored of a track beside its values."""
 
@@ -71,6 +75,11 @@ def pack(heads: list[TrackHead], values: NDArray[np.uint16]) -> bytes:
 
 def unpack(cluster: str, node: str, start: int, data: bytes) -> list[Track]:
     """Returns the tracks that `pack` stored."""
+    if not data.startswith(FORMAT):
+        raise UnknownFormatError(
+            f"A timeline of node {node} is in format {data[:1].hex() or '(none)'}, and this version reads only"
+            f" {FORMAT.hex()}; run the version of gpustats that wrote it, or restore the database from a backup."
+        )
     json_line, _, value_bytes = zlib.decompress(data[1:]).partition(b"\n")
     rows = orjson.loads(json_line)
     low_bytes, high_bytes = np.frombuffer(value_bytes, np.uint8).reshape(2, len(rows), len(Channel), -1)
