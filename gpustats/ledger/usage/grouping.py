@@ -1,4 +1,4 @@
-"""A line of a usage statement, and what lines can be keyed by."""
+"""Adds entries up into lines, with one line for each user, account, day or other key."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -8,35 +8,38 @@ from operator import add
 from typing import Any
 
 from gpustats.ledger import node_models
-from gpustats.ledger.usage.entries import Amounts, Entry
+from gpustats.ledger.usage.amounts import Amounts
+from gpustats.ledger.usage.entries import Entry
 from gpustats.lib import times
 
 KeyFunction = Callable[[Entry], Hashable]
 
 KEYS: dict[str, KeyFunction] = {
-    "user": lambda piece: piece.owner.user,
-    "account": lambda piece: piece.owner.account,
-    "partition": lambda piece: piece.owner.partition,
-    "qos": lambda piece: piece.owner.qos,
-    "cluster": lambda piece: piece.owner.cluster,
-    "model": lambda piece: piece.model,
-    "node": lambda piece: piece.node,
-    "day": lambda piece: times.day_of(piece.since).isoformat(),
-    "job": lambda piece: piece.job_id,
+    "user": lambda entry: entry.owner.user,
+    "account": lambda entry: entry.owner.account,
+    "partition": lambda entry: entry.owner.partition,
+    "qos": lambda entry: entry.owner.qos,
+    "cluster": lambda entry: entry.owner.cluster,
+    "model": lambda entry: entry.model,
+    "node": lambda entry: entry.node,
+    "day": lambda entry: times.day_of(entry.since).isoformat(),
+    "job": lambda entry: entry.job_id,
 }
 
 
 def key_function(by: str) -> KeyFunction:
-    """Returns what gives a piece's key. All spellings of a model share one."""
+    """Returns what gives an entry's key. All spellings of a model share one."""
     if by != "model":
         return KEYS[by]
     key_of_model = cache(node_models.model_keys().key)
-    return lambda piece: key_of_model(piece.model)
+    return lambda entry: key_of_model(entry.model)
 
 
 @dataclass
 class Line:
-    sums: list[float] = field(default_factory=lambda: list(Amounts()))
+    """The sum of the entries that have one key."""
+
+    sums: list[float] = field(default_factory=lambda: list(Amounts()))  # a list is quicker to add to
     job_ids: set[int] = field(default_factory=set)
     counted_jobs: int = 0  # those in daily rollups, whose ids are not at hand
 
@@ -48,14 +51,15 @@ class Line:
     def jobs(self) -> int:
         return self.counted_jobs + len(self.job_ids)
 
-    def add(self, piece: Entry) -> None:
-        self.sums = list(map(add, self.sums, piece.amounts))
-        self.job_ids.add(piece.job_id)
+    def add(self, entry: Entry) -> None:
+        self.sums = list(map(add, self.sums, entry.amounts))
+        self.job_ids.add(entry.job_id)
 
 
-def add_up(found: Iterable[Entry], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
+def add_up(entries: Iterable[Entry], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
+    """Returns a line for each key, beginning with the lines in `onto`."""
     lines: dict[Any, Line] = defaultdict(Line, onto or {})
     key_of = key_function(by)
-    for piece in found:
-        lines[key_of(piece)].add(piece)
+    for entry in entries:
+        lines[key_of(entry)].add(entry)
     return lines

@@ -13,13 +13,15 @@ from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage import rollups
-from gpustats.ledger.usage.entries import Amounts, Entry, pieces
+from gpustats.ledger.usage.amounts import Amounts
+from gpustats.ledger.usage.entries import Entry, entries_between
 from gpustats.ledger.usage.grouping import Line, add_up
 from gpustats.ledger.usage.prices import PriceList
+from gpustats.ledger.usage.rollups import Period
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 
-PER_RUN = ("account", "partition", "qos")  # a requeued job may have changed these
+PER_RUN_FIELDS = ("account", "partition", "qos")  # a requeued job may have changed these
 
 
 class RangeTooLong(UserError):
@@ -28,56 +30,98 @@ class RangeTooLong(UserError):
 
 @one_state()
 def usage(scope: Scope, chosen: JobFilter, by: str) -> dict[Any, Line]:
-    start, end, prices = chosen.start or 0, times.LATEST if chosen.end is None else chosen.end, PriceList()
-    covered = rollups.within(start, end) if by in rollups.ROLLED_UP and _is_everything(scope, chosen) else None
-    if covered:
-        first, last = covered
-        around = chain(_pieces(scope.jobs(), start, first, by, prices), _pieces(scope.jobs(), last, end, by, prices))
-        lines = add_up(around, by, rollups.usage(by, first, last))
-        members = {(by, key, job_id) for key, line in lines.items() for job_id in line.job_ids}
-        for _, key, job_id in rollups.last_active(members, first, last, prices) if by != "day" else ():
-            lines[key].job_ids.remove(job_id)
-        return lines
-
-    per_run = {name: value for name in PER_RUN if (value := getattr(chosen, name)) is not None}
-    jobs = replace(chosen, account=None, partition=None, qos=None).apply(scope.jobs())
-    if per_run:
-        jobs = jobs.filter(Q(**per_run) | Q(run_count__gt=1))
-    found = _pieces(jobs, start, end, by, prices)
-    if chosen.model is not None:  # a job may have had other models too
-        names = job_search.model_names(chosen.model)
-        found = (piece for piece in found if piece.model in names)
-    return add_up((piece for piece in found if all(getattr(piece.owner, k) == v for k, v in per_run.items())), by)
+    """Returns the usage within the filter's range, with a line for each key. `by` is one of `grouping.KEYS`."""
+    start = chosen.start or 0
+    end = times.LATEST if chosen.end is None else chosen.end
+    prices = PriceList()
+    if by in rollups.ROLLED_UP and _is_every_job(scope, chosen):
+        rolled_up = rollups.within(start, end)
+        if rolled_up:
+            return _usage_with_rollups(start, end, rolled_up, by, prices)
+    return add_up(_chosen_entries(scope, chosen, start, end, by, prices), by)
 
 
 @one_state()
 def overview(scope: Scope, chosen: JobFilter) -> dict[str, float]:
-    if _is_everything(scope, chosen):
+    """Returns `job_search.overview` of the chosen jobs. Each counts whole, even if it reaches outside the range."""
+    if _is_every_job(scope, chosen):
         return rollups.overview(chosen.start, chosen.end)
     return job_search.overview(chosen.apply(scope.jobs()))
 
 
-def _is_everything(scope: Scope, chosen: JobFilter) -> bool:
-    return scope.is_everything and replace(chosen, start=None, end=None) == JobFilter()
-
-
-def _pieces(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:
-    edges = [start, end]
-    if by == "day" and start < end:
-        extent = jobs.filter(job_search.overlapping(start, end)).aggregate(first=Min("start"), last=Max("end"))
-        start, end = max(start, extent["first"] or end), min(end, (extent["last"] or 0) + 1)
-        if end - start > rollups.MOST_DAYS * times.DAY:
-            raise RangeTooLong(f"Usage by day covers at most {rollups.MOST_DAYS} days; narrow it with `from` and `to`.")
-        edges = times.day_edges(start, end)
-    return pieces(jobs, edges, prices, by_node=by == "node") if start < end else iter(())
-
-
 def costs(jobs: list[Job]) -> dict[int, Amounts]:
-    """Whole jobs' amounts, by our id; none if there are no prices."""
+    """Returns whole jobs' amounts by our id, or nothing if there are no prices."""
     prices = PriceList()
     if not prices or not jobs:
         return {}
-    edges = [min(job.start for job in jobs), max(job.end for job in jobs) + 1]
+    start = min(job.start for job in jobs)
+    end = max(job.end for job in jobs) + 1  # so that a job of no length is inside
+    stored_jobs = Job.objects.filter(id__in=[job.id for job in jobs])
     with one_state():
-        found = pieces(Job.objects.filter(id__in=[job.id for job in jobs]), edges, prices)
-        return {job_id: line.amounts for job_id, line in add_up(found, "job").items()}
+        lines = add_up(entries_between(stored_jobs, [start, end], prices), "job")
+    return {job_id: line.amounts for job_id, line in lines.items()}
+
+
+def _is_every_job(scope: Scope, chosen: JobFilter) -> bool:
+    """Returns whether only the range narrows the question. Rollups can answer no other kind."""
+    return scope.is_everything and replace(chosen, start=None, end=None) == JobFilter()
+
+
+def _usage_with_rollups(start: float, end: float, rolled_up: Period, by: str, prices: PriceList) -> dict[Any, Line]:
+    """Takes the rolled-up days as they are stored, and adds the entries before and after them."""
+    before = _entries(Job.objects.all(), start, rolled_up.start, by, prices)
+    after = _entries(Job.objects.all(), rolled_up.end, end, by, prices)
+    lines = add_up(chain(before, after), by, onto=rollups.usage(by, rolled_up))
+    if by == "day":
+        return lines
+
+    # A job that reaches into the rolled-up days has been counted there already.
+    memberships: set[rollups.Membership] = set()
+    for key, line in lines.items():
+        memberships.update((by, key, job_id) for job_id in line.job_ids)
+    for _, key, job_id in rollups.last_active(memberships, rolled_up.start, rolled_up.end, prices):
+        lines[key].job_ids.remove(job_id)
+    return lines
+
+
+def _chosen_entries(
+    scope: Scope, chosen: JobFilter, start: float, end: float, by: str, prices: PriceList
+) -> Iterator[Entry]:
+    """Returns the entries that pass a filter. These may be only part of a job, which can have several owners."""
+    wanted_owner = {name: getattr(chosen, name) for name in PER_RUN_FIELDS if getattr(chosen, name) is not None}
+    jobs = replace(chosen, account=None, partition=None, qos=None).apply(scope.jobs())
+    if wanted_owner:
+        jobs = jobs.filter(Q(**wanted_owner) | Q(run_count__gt=1))
+
+    entries = _entries(jobs, start, end, by, prices)
+    if chosen.model is not None:  # a job may have had other models too
+        model_names = job_search.model_names(chosen.model)
+        entries = (entry for entry in entries if entry.model in model_names)
+    if wanted_owner:
+        entries = (entry for entry in entries if _has_owner(entry, wanted_owner))
+    return entries
+
+
+def _has_owner(entry: Entry, wanted_owner: dict[str, str]) -> bool:
+    return all(getattr(entry.owner, name) == value for name, value in wanted_owner.items())
+
+
+def _entries(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:
+    """Returns the jobs' entries within a range, cut as finely as `by` needs."""
+    if by == "day" and start < end:
+        start, end = _narrow_to_jobs(jobs, start, end)
+    if start >= end:
+        return iter(())
+    if by != "day":
+        return entries_between(jobs, [start, end], prices, by_node=by == "node")
+    if end - start > rollups.MOST_DAYS * times.DAY:
+        raise RangeTooLong(f"Usage by day covers at most {rollups.MOST_DAYS} days", "narrow it with `from` and `to`")
+    return entries_between(jobs, times.day_edges(start, end), prices)
+
+
+def _narrow_to_jobs(jobs: QuerySet[Job], start: float, end: float) -> Period:
+    """Returns a range without the time before its first job and after its last."""
+    extent = jobs.filter(job_search.overlapping(start, end)).aggregate(first=Min("start"), last=Max("end"))
+    first_start = extent["first"] or end
+    last_end = extent["last"] or 0
+    return Period(max(start, first_start), min(end, last_end + 1))
