@@ -5,10 +5,10 @@ from typing import Protocol, TypedDict
 from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.measurements import HOUR, Sums
 
-UNDERUTILIZED_BELOW = 30
-GRADES = (("A", 90), ("B", 80), ("C", 70), ("D", 60), ("E", 0))
-SHORTEST_GRADED = 300  # seconds
-LOWEST_GRADED_COVERAGE = 50
+UNDERUTILIZED_BELOW = 30  # percent
+GRADES = (("A", 90), ("B", 80), ("C", 70), ("D", 60), ("E", 0))  # each with its lowest utilization
+SHORTEST_GRADED_SECONDS = 300
+LOWEST_GRADED_COVERAGE_PERCENT = 50
 JOULES_PER_KWH = 3_600_000
 
 
@@ -58,22 +58,28 @@ def is_underutilized(utilization: float | None) -> bool:
 
 
 def grade(job: JobSums, doubt: Doubt | None = None) -> tuple[str | None, str | None]:
-    """A letter, or the reason that there is none."""
-    covered = percent(job.device_seconds, job.held_seconds)
+    """Returns a letter and None, or None and the reason that there is no grade."""
+    if reason := _why_ungraded(job, doubt):
+        return None, reason
+    utilization = round(100 * job.busy_seconds / job.gpu_seconds, 6)
+    whole_percent = int(utilization + 0.5)  # `round` would take some halves down
+    return next(letter for letter, lowest in GRADES if whole_percent >= lowest), None
+
+
+def _why_ungraded(job: JobSums, doubt: Doubt | None) -> str | None:
     if not job.gpu_seconds:
-        return None, "Nothing was measured of this job."
+        return "Nothing was measured of this job."
     if job.is_shared:
-        return None, "The job shared a GPU, whose use cannot be pinned on one job."
+        return "The job shared a GPU, whose use cannot be pinned on one job."
     if job.is_suspended:
-        return None, "The job was suspended, which looks like idleness."
-    if covered is not None and covered < LOWEST_GRADED_COVERAGE:
-        return None, f"Coverage is under {LOWEST_GRADED_COVERAGE}%."
-    if round(max(job.device_seconds, job.gpu_seconds, job.held_seconds) / max(job.gpu_count, 1)) < SHORTEST_GRADED:
-        return None, "The job ran for under 5 minutes."
-    if doubt:
-        return None, doubt.value
-    rounded = int(round(100 * job.busy_seconds / job.gpu_seconds, 6) + 0.5)
-    return next(letter for letter, lowest in GRADES if rounded >= lowest), None
+        return "The job was suspended, which looks like idleness."
+    covered = percent(job.device_seconds, job.held_seconds)
+    if covered is not None and covered < LOWEST_GRADED_COVERAGE_PERCENT:
+        return f"Coverage is under {LOWEST_GRADED_COVERAGE_PERCENT}%."
+    seconds_per_device = max(job.device_seconds, job.gpu_seconds, job.held_seconds) / max(job.gpu_count, 1)
+    if round(seconds_per_device) < SHORTEST_GRADED_SECONDS:
+        return f"The job ran for under {SHORTEST_GRADED_SECONDS // 60} minutes."
+    return doubt.value if doubt else None
 
 
 def totals(job: JobSums, doubt: Doubt | None = None) -> Totals:
@@ -97,6 +103,7 @@ def totals(job: JobSums, doubt: Doubt | None = None) -> Totals:
 
 
 def coverage(measured: float, held: float, is_allocated: bool) -> float | None:
+    """Returns the percentage of the held device time that was measured, or None if nothing is known."""
     if held > 0:
         return percent(measured, held)
     if measured:
@@ -105,6 +112,7 @@ def coverage(measured: float, held: float, is_allocated: bool) -> float | None:
 
 
 def utilization_metric(job: JobSums) -> str | None:
+    """Returns the name of the metric that a job's utilization was read from."""
     if not job.device_seconds:
         return None
     if job.engine_seconds < 1e-6:

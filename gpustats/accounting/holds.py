@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpustats.accounting import model_choice
-from gpustats.accounting.matching import Grant, Match, SlurmRun
+from gpustats.accounting.matching import ROUNDING_SECONDS, Grant, Match, SlurmRun
 from gpustats.accounting.measurements import Measurement, most_devices
 
 # Takes Slurm's name for a cluster, a node and a moment, and returns the GPU models that the node held then.
@@ -28,6 +29,8 @@ class Hold(NamedTuple):
 
 
 class Gap(NamedTuple):
+    """A time between two readings of a device with a job, in which it was not seen with that job."""
+
     cluster: str
     node: str
     model: str
@@ -46,22 +49,26 @@ class Part(NamedTuple):
 
 
 def of_runs(job: Match, node_history: NodeHistory) -> Iterator[Hold]:
+    """Yields a hold for each GRES type and model of each run that has started."""
     for run, following in zip(job.runs, [*job.runs[1:], None], strict=False):
         if run.start is None:
             continue
         end = run.until
         if run.end is None and following:  # requeued, and the end of this run never reached us
             end = max(run.start, following.submit)
-        measured = [one for one in job.measurements if one.run_id == run.id]
+        measured = [measurement for measurement in job.measurements if measurement.run_id == run.id]
         yield from _of_run(run, run.start, end, measured, node_history)
 
 
 def _of_run(
     run: SlurmRun, start: float, end: float, measured: list[Measurement], node_history: NodeHistory
 ) -> Iterator[Hold]:
-    not_suspended = max(1 - run.suspended / (end - start), 0) if end > start else 1
-    for grant in run.grants or _seen(measured):
-        for part in _measured_parts(run, grant, measured) or _inferred_parts(run, grant, node_history):
+    not_suspended = 1.0  # as a fraction of the run
+    if end > start:
+        not_suspended = max(1 - run.suspended / (end - start), 0)
+    for grant in run.grants or _grants_from_measurements(measured):
+        parts = _measured_parts(run, grant, measured) or _inferred_parts(run, grant, node_history)
+        for part in parts:
             yield Hold(
                 start=start,
                 end=end,
@@ -80,20 +87,30 @@ def _measured_parts(run: SlurmRun, grant: Grant, measured: list[Measurement]) ->
     devices: dict[str, set[tuple[str, str]]] = defaultdict(set)  # node and device name, by model
     for measurement in measured:
         devices[measurement.model].update((measurement.node, name) for name, _, _ in measurement.stretches())
-    models = [model for model in sorted(devices) if model_choice.type_fits(grant.kind, model)]
-    if not models:
-        other_types = [other.kind for other in run.grants if other is not grant]
-        claimed = {model for model in devices for other in other_types if model_choice.type_fits(other, model)}
-        models = sorted(devices.keys() - claimed)
+    models = _models_of_grant(run, grant, sorted(devices))
+    device_count = sum(len(devices[model]) for model in models)
 
     parts = []
     for model in models:
         nodes = sorted({node for node, _ in devices[model]})
-        if len(devices) == 1:
+        if len(devices) == 1:  # then its unmeasured nodes are taken to have this model too
             nodes = run.nodes or nodes
-        fraction = len(devices[model]) / sum(len(devices[other]) for other in models)
+        fraction = len(devices[model]) / device_count
         parts.append(Part(model or grant.kind, nodes, fraction))  # an old exporter names no model
     return parts
+
+
+def _models_of_grant(run: SlurmRun, grant: Grant, measured_models: list[str]) -> list[str]:
+    """Returns the models that a grant's GRES type names, or else those that none of the run's other types names."""
+    named = [model for model in measured_models if model_choice.type_fits(grant.kind, model)]
+    if named:
+        return named
+    other_types = [other.kind for other in run.grants if other is not grant]
+    unclaimed = []
+    for model in measured_models:
+        if not any(model_choice.type_fits(gres_type, model) for gres_type in other_types):
+            unclaimed.append(model)
+    return unclaimed
 
 
 def _inferred_parts(run: SlurmRun, grant: Grant, node_history: NodeHistory) -> list[Part]:
@@ -103,53 +120,79 @@ def _inferred_parts(run: SlurmRun, grant: Grant, node_history: NodeHistory) -> l
     for node in nodes:
         node_models = node_history(run.cluster, node, run.start or 0)
         nodes_by_model[model_choice.for_unmeasured(grant.kind, node_models)].append(node)
-    return [Part(model, same, len(same) / len(nodes), is_inferred=True) for model, same in nodes_by_model.items()]
+    return [
+        Part(model, model_nodes, fraction=len(model_nodes) / len(nodes), is_inferred=True)
+        for model, model_nodes in nodes_by_model.items()
+    ]
 
 
-def _seen(measured: list[Measurement]) -> list[Grant]:
-    """For sites whose Slurm records no GPUs."""
+def _grants_from_measurements(measured: list[Measurement]) -> list[Grant]:
+    """Returns a grant of the devices that were measured, for sites whose Slurm records no GPUs."""
     if not measured:
         return []
-    count, seconds = most_devices(measured), sum(one.device_seconds for one in measured)
-    fraction = sum(one.gpu_seconds * one.share for one in measured) / seconds if seconds else 1
-    return [Grant("", count, round(count * fraction, 6))]
+    devices = most_devices(measured)
+    device_seconds = sum(measurement.device_seconds for measurement in measured)
+    gpu_seconds = sum(measurement.gpu_seconds * measurement.share for measurement in measured)
+    cards_per_device = gpu_seconds / device_seconds if device_seconds else 1
+    return [Grant(kind="", devices=devices, cards=round(devices * cards_per_device, 6))]
 
 
 def gaps(measurements: Iterable[Measurement]) -> list[Gap]:
-    """The times between a device's first and last reading at which it was not seen with the job."""
-    reach: dict[tuple[str, str], int] = {}
-    found = []
-    stretches = [
-        (one.hour * 1000 + span[0], one.hour * 1000 + span[1], span[2], one)
-        for one in measurements
-        for span in one.spans
-    ]
-    for start, end, names, one in sorted(stretches, key=lambda stretch: stretch[0]):
-        for name in names:
-            before = reach.get((one.node, name), start)
-            if before < start:
-                found.append(Gap(one.cluster, one.node, one.model, name, before / 1000, start / 1000))
-            reach[one.node, name] = max(before, end)
-    return found
+    """Returns the times between a device's first and last reading at which it was not seen with the job."""
+    spans = []  # in milliseconds since the epoch, so that spans which touch are exactly equal
+    for measurement in measurements:
+        hour_ms = measurement.hour * 1000
+        for start, end, devices in measurement.spans:
+            spans.append((hour_ms + start, hour_ms + end, devices, measurement))
+    spans.sort(key=itemgetter(0))  # by start
+
+    seen_until: dict[tuple[str, str], int] = {}  # by node and device
+    missing = []
+    for start, end, devices, measurement in spans:
+        node = measurement.node
+        for device in devices:
+            last_seen = seen_until.get((node, device), start)
+            if last_seen < start:
+                missing.append(
+                    Gap(measurement.cluster, node, measurement.model, device, last_seen / 1000, start / 1000)
+                )
+            seen_until[node, device] = max(last_seen, end)
+    return missing
 
 
 def of_gaps(missing: list[Gap], neighbours: dict[tuple[str, str], list[Measurement]]) -> list[Hold]:
-    """Gaps count as held, less any time at which the device was seen without the job."""
-    counts: dict[tuple[float, float, str, str], int] = defaultdict(int)
+    """Returns the gaps as holds, less any time at which the device was seen without the job.
+
+    `neighbours` has the measurements of each cluster and node.
+    """
+    device_counts: dict[tuple[float, float, str, str], int] = defaultdict(int)
     for gap in missing:
-        nearby = [one for one in neighbours[gap.cluster, gap.node] if one.first < gap.end and one.last > gap.start]
-        taken = sorted((start, end) for one in nearby for name, start, end in one.stretches() if name == gap.device)
-        moment = gap.start
-        for start, end in [*taken, (gap.end, gap.end)]:
-            if min(start, gap.end) - moment > 1e-3:
-                counts[moment, min(start, gap.end), gap.node, gap.model] += 1
-            moment = max(moment, end)
-    return [Hold(*key, devices) for key, devices in counts.items()]
+        for start, end in _unseen_parts(gap, neighbours[gap.cluster, gap.node]):
+            device_counts[start, end, gap.node, gap.model] += 1
+    return [Hold(start, end, node, model, devices) for (start, end, node, model), devices in device_counts.items()]
+
+
+def _unseen_parts(gap: Gap, node_measurements: list[Measurement]) -> Iterator[tuple[float, float]]:
+    """Yields the start and end of each part of a gap in which its device was not seen at all."""
+    seen = []
+    for measurement in node_measurements:
+        if measurement.first < gap.end and measurement.last > gap.start:
+            seen += [(start, end) for device, start, end in measurement.stretches() if device == gap.device]
+
+    unseen_from = gap.start
+    for start, end in sorted(seen):
+        unseen_until = min(start, gap.end)
+        if unseen_until - unseen_from > ROUNDING_SECONDS:
+            yield unseen_from, unseen_until
+        unseen_from = max(unseen_from, end)
+    if gap.end - unseen_from > ROUNDING_SECONDS:
+        yield unseen_from, gap.end
 
 
 def of_snapshot(job: Match) -> list[Hold]:
-    old = job.snapshot
-    if old is None:
+    snapshot = job.snapshot
+    if snapshot is None:
         return []
-    end = max(old.last_seen, old.first_seen + 1e-3)
-    return [Hold(old.first_seen, end, "", "", old.gpu_count, estimate=old.avg_utilization)]
+    start = snapshot.first_seen
+    end = max(snapshot.last_seen, start + ROUNDING_SECONDS)
+    return [Hold(start, end, nodes="", model="", devices=snapshot.gpu_count, estimate=snapshot.avg_utilization)]

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from gpustats.accounting.devices import is_address
 from gpustats.accounting.measurements import HOUR, Measurement
@@ -11,10 +12,11 @@ from gpustats.accounting.measurements import HOUR, Measurement
 ID_REUSED_AFTER = 14 * 24 * HOUR
 EPILOG_GRACE_SECONDS = 60  # a reading outlives its job by one scrape, and the epilog takes a moment
 MAX_CLOCK_SKEW_SECONDS = 20 * 60  # between Slurm and Prometheus
-SNAPSHOT_SLACK = 600  # the original saw a job up to five minutes after it ended
-STALE_SILENCE = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
+SNAPSHOT_SLACK_SECONDS = 600  # the original saw a job up to five minutes after it ended
+MAX_STALE_SILENCE_SECONDS = 24 * HOUR  # an id that comes back after this long was not just left in a mapping file
+ROUNDING_SECONDS = 1e-3  # times are whole milliseconds, held as floats
 MAYBE_REQUEUED = frozenset({"PREEMPTED", "NODE_FAIL"})  # also the likeliest ways to miss an epilog
-# After these the job may run on. UNKNOWN is a run that Slurm has lost, whose end is only its last sighting.
+# After these the job may run on. UNKNOWN is a run that Slurm has lost, whose end is only when it was last seen.
 REQUEUED = MAYBE_REQUEUED | {"UNKNOWN", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING"}
 
 
@@ -54,7 +56,9 @@ class SlurmRun:
 
     @property
     def until(self) -> float:
-        return max(self.seen_at if self.end is None else self.end, self.start or 0)
+        """Its end or, while it has none, Slurm's last word of it."""
+        end = self.seen_at if self.end is None else self.end
+        return max(end, self.start or 0)
 
 
 @dataclass(frozen=True)
@@ -88,17 +92,23 @@ class Match:
 
     @property
     def extent(self) -> tuple[float, float]:
-        spans = [(one.first, one.last) for one in self.measurements if not one.is_stale]
-        spans += [(run.start or 0, run.until) for run in self.started]
-        spans += [(self.snapshot.first_seen, self.snapshot.last_seen)] if self.snapshot else []
-        spans = spans or [(run.submit, run.until) for run in self.runs]
-        return min(span[0] for span in spans), max(span[1] for span in spans)
+        """The job's start and end, by all that is known."""
+        current = [measurement for measurement in self.measurements if not measurement.is_stale]
+        periods = [(measurement.first, measurement.last) for measurement in current]
+        periods += [(run.start or 0, run.until) for run in self.started]
+        if self.snapshot:
+            periods.append((self.snapshot.first_seen, self.snapshot.last_seen))
+        if not periods:  # it never started
+            periods = [(run.submit, run.until) for run in self.runs]
+        return min(start for start, _ in periods), max(end for _, end in periods)
 
     @property
     def counted(self) -> list[Measurement]:
         """The measurements that the job's figures rest on."""
         since = self.snapshot.last_seen if self.snapshot else 0
-        return [one for one in self.measurements if not one.is_stale and one.last > since]
+        return [
+            measurement for measurement in self.measurements if not measurement.is_stale and measurement.last > since
+        ]
 
 
 @dataclass(frozen=True)
@@ -117,37 +127,72 @@ def match(
     hours_read: Container[int],
 ) -> list[Match]:
     """Groups what is known of one raw id into jobs, and sets each measurement's run and staleness."""
-    for one in measurements:
-        one.run_id, one.is_stale = None, False
-    owned, ownerless = _slurm_jobs(runs), []
+    for measurement in measurements:
+        measurement.run_id = None
+        measurement.is_stale = False
+
+    slurm_jobs = _slurm_jobs(runs)
+    ownerless_jobs = []
     for label, chain in _chains(measurements):
-        candidates = _candidates(owned, label, chain, clusters)
-        if len(candidates) == 1 and (skew := _clock_skew(candidates[0], chain)):
-            candidates[0].runs = [replace(run, clock_skew=skew) for run in candidates[0].runs]
-        left = _share_out(chain, candidates, label) if candidates else chain
-        ownerless += [Match(label, measurements=left)] if left else []
-    jobs = owned + ownerless
+        candidates = _candidates(slurm_jobs, label, chain, clusters)
+        if len(candidates) == 1:
+            _allow_for_clock_skew(candidates[0], chain)
+        left_over = _share_out(chain, candidates, label) if candidates else chain
+        if left_over:
+            ownerless_jobs.append(Match(label, measurements=left_over))
+
+    jobs = slurm_jobs + ownerless_jobs
     for snapshot in snapshots:
-        _place(snapshot, jobs, hours_read)
+        _place_snapshot(snapshot, jobs, hours_read)
     return jobs
 
 
+class _Boundary(NamedTuple):
+    """A moment at which to cut the measurements that reach far enough to both sides of it."""
+
+    moment: float
+    grace_before: float = 0  # seconds
+    grace_after: float = 0
+
+    def is_crossed_by(self, measurement: Measurement) -> bool:
+        starts_before = measurement.first < self.moment - self.grace_before - ROUNDING_SECONDS
+        return starts_before and measurement.last > self.moment + self.grace_after + ROUNDING_SECONDS
+
+
 def cuts(job: Match, jobs: list[Match]) -> list[tuple[Measurement, float]]:
-    """A job's measurements that reach across the end or start of a run of its id, each with a moment to cut it at."""
-    runs = [run for other in jobs for run in other.started if job.runs and run.cluster == job.runs[0].cluster]
-    edges = [(run.samples_until, 0, EPILOG_GRACE_SECONDS) for run in runs if run.samples_until is not None]
-    edges += [(run.samples_from, EPILOG_GRACE_SECONDS, 0) for run in runs[1:]]
-    edges += [(job.snapshot.last_seen, 0, 0)] if job.snapshot else []
-    found = []
-    for one in job.measurements if edges else ():
-        crossed = [
-            edge for edge, lead, tail in edges if one.first < edge - lead - 1e-3 and one.last > edge + tail + 1e-3
-        ]
-        found += [(one, crossed[0])] if crossed else []
-    return found
+    """Returns a job's measurements that reach across the end or start of a run, each with the moment to cut it at.
+
+    `jobs` are all those with the same raw id.
+    """
+    boundaries = _boundaries(job, jobs)
+    to_cut = []
+    for measurement in job.measurements:
+        for boundary in boundaries:
+            if boundary.is_crossed_by(measurement):
+                to_cut.append((measurement, boundary.moment))
+                break
+    return to_cut
+
+
+def _boundaries(job: Match, jobs: list[Match]) -> list[_Boundary]:
+    runs = []
+    if job.runs:
+        for other in jobs:
+            runs += [run for run in other.started if run.cluster == job.runs[0].cluster]
+
+    boundaries = []
+    for run in runs:
+        if run.samples_until is not None:
+            boundaries.append(_Boundary(run.samples_until, grace_after=EPILOG_GRACE_SECONDS))
+    for run in runs[1:]:
+        boundaries.append(_Boundary(run.samples_from, grace_before=EPILOG_GRACE_SECONDS))
+    if job.snapshot:
+        boundaries.append(_Boundary(job.snapshot.last_seen))
+    return boundaries
 
 
 def _slurm_jobs(runs: list[SlurmRun]) -> list[Match]:
+    """Groups runs into jobs. A requeued job has several runs, and a reused id several jobs."""
     jobs: list[Match] = []
     for run in sorted(runs, key=lambda run: (run.cluster, run.submit, run.start or 0)):
         if jobs and _is_next_run(jobs[-1].runs[-1], run):
@@ -158,43 +203,60 @@ def _slurm_jobs(runs: list[SlurmRun]) -> list[Match]:
 
 
 def _is_next_run(earlier: SlurmRun, later: SlurmRun) -> bool:
-    if earlier.cluster != later.cluster or (earlier.user and later.user and earlier.user != later.user):
+    if earlier.cluster != later.cluster:
+        return False
+    if earlier.user and later.user and earlier.user != later.user:
         return False
     # A requeue submits the job again at once, however long it then waits.
     return earlier.state.startswith("REQUEUE") or later.submit - earlier.until <= ID_REUSED_AFTER
 
 
 def _chains(measurements: list[Measurement]) -> list[tuple[str, list[Measurement]]]:
-    """Measurements of one cluster with no long silence between them."""
-    # A site may add the cluster label while a job runs.
-    labelled = {
-        (one.node, one.hour + step): one.cluster for one in measurements if one.cluster for step in (-HOUR, 0, HOUR)
-    }
-    adopted = {
-        one.node: labelled[one.node, one.hour]
-        for one in measurements
-        if not one.cluster and (one.node, one.hour) in labelled
-    }
+    """Groups measurements into chains, each with its cluster label. A chain has no long silence in it."""
+    adopted_labels = _adopted_labels(measurements)
     by_label: dict[str, list[Measurement]] = defaultdict(list)
-    for one in sorted(measurements, key=lambda one: one.first):
-        by_label[one.cluster or adopted.get(one.node, "")].append(one)
-    chains: list[tuple[str, list[Measurement]]] = []
-    for label, rows in sorted(by_label.items()):
-        reach = float("-inf")
-        for one in rows:
-            if one.first - reach > ID_REUSED_AFTER:
-                chains.append((label, []))
-            chains[-1][1].append(one)
-            reach = max(reach, one.last)
+    for measurement in sorted(measurements, key=lambda measurement: measurement.first):
+        label = measurement.cluster or adopted_labels.get(measurement.node, "")
+        by_label[label].append(measurement)
+
+    chains = []
+    for label in sorted(by_label):
+        last_seen = -math.inf
+        for measurement in by_label[label]:
+            if measurement.first - last_seen > ID_REUSED_AFTER:
+                chain: list[Measurement] = []
+                chains.append((label, chain))
+            chain.append(measurement)
+            last_seen = max(last_seen, measurement.last)
     return chains
+
+
+def _adopted_labels(measurements: list[Measurement]) -> dict[str, str]:
+    """Returns a cluster label for each node that had none, but had one within an hour of that.
+
+    A site may add the label while a job runs.
+    """
+    label_at = {}
+    for measurement in measurements:
+        if measurement.cluster:
+            for hour in (measurement.hour - HOUR, measurement.hour, measurement.hour + HOUR):
+                label_at[measurement.node, hour] = measurement.cluster
+
+    label_by_node = {}
+    for measurement in measurements:
+        if not measurement.cluster and (measurement.node, measurement.hour) in label_at:
+            label_by_node[measurement.node] = label_at[measurement.node, measurement.hour]
+    return label_by_node
 
 
 def _candidates(jobs: list[Match], label: str, chain: list[Measurement], clusters: Clusters) -> list[Match]:
     """Returns the Slurm jobs that a chain overlaps, or else those that it misses by no more than clocks may differ."""
     in_place = [job for job in jobs if _is_same_place(job, label, chain, clusters)]
     for tolerance in (EPILOG_GRACE_SECONDS, MAX_CLOCK_SKEW_SECONDS):
-        if in_time := [job for job in in_place if _is_within(tolerance, job, chain)]:
-            return [job for job in in_time if job.runs[0].cluster == label] or in_time
+        in_time = [job for job in in_place if _is_within(tolerance, job, chain)]
+        if in_time:
+            named_like_label = [job for job in in_time if job.runs[0].cluster == label]
+            return named_like_label or in_time
     return []
 
 
@@ -202,9 +264,15 @@ def _is_within(seconds: float, job: Match, chain: list[Measurement]) -> bool:
     return any(_distance(run, measurement) <= seconds for run in job.started for measurement in chain)
 
 
+def _allow_for_clock_skew(job: Match, chain: list[Measurement]) -> None:
+    if skew := _clock_skew(job, chain):
+        job.runs = [replace(run, clock_skew=skew) for run in job.runs]
+
+
 def _clock_skew(job: Match, chain: list[Measurement]) -> float:
     """Returns how much later a job's samples come than its runs, where a clock is the likely cause; else 0."""
-    first_run, last_run = job.started[0], job.started[-1]
+    first_run = job.started[0]
+    last_run = job.started[-1]
     skew = min(measurement.first for measurement in chain) - (first_run.start or 0)
     if not EPILOG_GRACE_SECONDS < abs(skew) <= MAX_CLOCK_SKEW_SECONDS:
         return 0
@@ -218,87 +286,172 @@ def _clock_skew(job: Match, chain: list[Measurement]) -> float:
 
 
 def _is_same_place(job: Match, label: str, chain: list[Measurement], clusters: Clusters) -> bool:
-    name = job.runs[0].cluster
+    """Returns whether a chain can have been measured on a Slurm job's cluster and nodes."""
+    cluster = job.runs[0].cluster
     if job.measurements and label and job.label not in ("", label):
-        return False
-    if label and label == name:
+        return False  # it already has another label's measurements
+    if label and label == cluster:
         return True
-    nodes = {node.lower() for run in job.runs for node in run.nodes}
-    if label and name and (label in clusters.slurm or any((name, node) in clusters.nodes for node in nodes)):
-        return False
-    seen = {one.node.lower() for one in chain if _is_name(one.node)}
-    return not nodes or not seen or not nodes.isdisjoint(seen)
+
+    job_nodes = {node.lower() for run in job.runs for node in run.nodes}
+    if label and cluster:
+        if label in clusters.slurm:
+            return False  # the label names another of Slurm's clusters
+        if any((cluster, node) in clusters.nodes for node in job_nodes):
+            return False  # the job's nodes report under their own cluster's name
+
+    measured_nodes = {measurement.node.lower() for measurement in chain if _is_name(measurement.node)}
+    if not job_nodes or not measured_nodes:
+        return True  # nothing speaks against it
+    return not job_nodes.isdisjoint(measured_nodes)
 
 
 def _is_name(node: str) -> bool:
     return not is_address(node) and node != "localhost"
 
 
-def _strangers(chain: list[Measurement], runs: list[SlurmRun], known_nodes: set[str]) -> set[str]:
-    """Nodes that had the id while every node of a run had it too, so that they are no other name for one of those."""
-    unknown = [one for one in chain if one.node.lower() not in known_nodes and _is_name(one.node)]
-    seen = {(one.node.lower(), one.hour) for one in chain} if unknown else set()
-    return {
-        one.node
-        for one in unknown
-        for run in runs
-        if run.nodes
-        and _distance(run, one) < -EPILOG_GRACE_SECONDS
-        and all((node.lower(), one.hour) in seen for node in run.nodes)
-    }
+def _distance(run: SlurmRun, measurement: Measurement) -> float:
+    """Returns the seconds between the two, which is negative by as much as they overlap."""
+    end = run.samples_until or run.seen_at + ID_REUSED_AFTER  # a running job outlasts Slurm's last word
+    return max(run.samples_from, measurement.first) - min(end, measurement.last)
 
 
-def _distance(run: SlurmRun, one: Measurement) -> float:
-    """Seconds between the two; negative by as much as they overlap. A running job outlasts Slurm's last word."""
-    end = run.samples_until or run.seen_at + ID_REUSED_AFTER
-    return max(run.samples_from, one.first) - min(end, one.last)
+class _JobRun(NamedTuple):
+    """A run that has started, with its job."""
+
+    job: Match
+    run: SlurmRun
+    nodes: set[str]  # in lower case
+
+
+class _Placement(NamedTuple):
+    """Where a measurement belongs."""
+
+    job: Match
+    run_id: int | None = None
+    is_stale: bool = False
 
 
 def _share_out(chain: list[Measurement], jobs: list[Match], label: str) -> list[Measurement]:
-    """Hands each measurement to a job, and returns those that belong to none."""
-    runs = [(job, run, {node.lower() for node in run.nodes}) for job in jobs for run in job.started]
-    runs.sort(key=lambda entry: entry[1].start or 0, reverse=True)
-    known_nodes = set().union(*(nodes for _, _, nodes in runs))
-    strangers = _strangers(chain, [run for _, run, _ in runs if not label or run.cluster != label], known_nodes)
-    left, reach = [one for one in chain if one.node in strangers], 0.0
-    for one in (one for one in chain if one.node not in strangers):
-        node = one.node.lower()
-        here = [(job, run) for job, run, nodes in runs if node in nodes or node not in known_nodes]
-        begun = [(job, run) for job, run in here if run.samples_from - EPILOG_GRACE_SECONDS <= one.last]
-        # The newest run that it overlaps; failing that, one that it only just misses.
-        near = [entry for entry in begun if _distance(entry[1], one) < 0]
-        near = near or [
-            (job, run) for job, run in begun if one.last <= (run.samples_until or math.inf) + EPILOG_GRACE_SECONDS
-        ]
-        if near:
-            job, one.run_id = near[0][0], near[0][1].id
-        elif not begun:
-            job = here[-1][0]  # an earlier run, which sacct hides without -D
-        elif _may_go_on(*begun[0], is_own_node=node in known_nodes):
-            job = begun[0][0]  # a later run that is not on record yet
-        elif one.first - max(reach, begun[0][1].until) <= STALE_SILENCE and (
-            node in known_nodes or not known_nodes.intersection(other.node.lower() for other in chain)
-        ):
-            job, one.is_stale = begun[0][0], True
-        else:
-            left.append(one)
+    """Adds each measurement to the job that it belongs to, and returns those that belong to none."""
+    job_runs = _newest_first(jobs)
+    slurm_nodes = {node for job_run in job_runs for node in job_run.nodes}
+    # If no node is named as Slurm names them, any may be one of Slurm's under another name.
+    uses_slurm_names = any(measurement.node.lower() in slurm_nodes for measurement in chain)
+    runs_under_other_names = [job_run.run for job_run in job_runs if not label or job_run.run.cluster != label]
+    foreign_nodes = _foreign_nodes(chain, runs_under_other_names, slurm_nodes)
+
+    left_over = [measurement for measurement in chain if measurement.node in foreign_nodes]
+    placed_until = 0.0
+    for measurement in chain:
+        if measurement.node in foreign_nodes:
             continue
-        job.label = label or job.label
-        job.measurements.append(one)
-        reach = max(reach, one.last)
-    return left
+        placement = _place(measurement, job_runs, slurm_nodes, uses_slurm_names, placed_until)
+        if placement is None:
+            left_over.append(measurement)
+            continue
+        measurement.run_id = placement.run_id
+        measurement.is_stale = placement.is_stale
+        placement.job.label = label or placement.job.label
+        placement.job.measurements.append(measurement)
+        placed_until = max(placed_until, measurement.last)
+    return left_over
 
 
-def _may_go_on(job: Match, run: SlurmRun, is_own_node: bool) -> bool:
-    return run is job.started[-1] and run.state in REQUEUED and not (is_own_node and run.state in MAYBE_REQUEUED)
+def _newest_first(jobs: list[Match]) -> list[_JobRun]:
+    job_runs = []
+    for job in jobs:
+        for run in job.started:
+            job_runs.append(_JobRun(job, run, {node.lower() for node in run.nodes}))
+    return sorted(job_runs, key=lambda job_run: job_run.run.start or 0, reverse=True)
 
 
-def _place(snapshot: Snapshot, jobs: list[Match], hours_read: Container[int]) -> None:
-    """A snapshot stands for its job until measurements reach over all of it."""
-    for job in sorted(jobs, key=lambda job: abs(job.extent[0] - snapshot.first_seen)):
+def _foreign_nodes(chain: list[Measurement], runs: list[SlurmRun], slurm_nodes: set[str]) -> set[str]:
+    """Returns the nodes that had the same id for some other job.
+
+    Such a node had it while every node of a run was measured too, so it is not one of those under another name.
+    """
+    unlisted = [
+        measurement
+        for measurement in chain
+        if measurement.node.lower() not in slurm_nodes and _is_name(measurement.node)
+    ]
+    if not unlisted:
+        return set()
+
+    node_hours = {(measurement.node.lower(), measurement.hour) for measurement in chain}
+    foreign_nodes = set()
+    for measurement in unlisted:
+        for run in runs:
+            overlaps = _distance(run, measurement) < -EPILOG_GRACE_SECONDS
+            if run.nodes and overlaps and all((node.lower(), measurement.hour) in node_hours for node in run.nodes):
+                foreign_nodes.add(measurement.node)
+    return foreign_nodes
+
+
+def _place(
+    measurement: Measurement,
+    job_runs: list[_JobRun],
+    slurm_nodes: set[str],
+    uses_slurm_names: bool,
+    placed_until: float,
+) -> _Placement | None:
+    """Returns where a measurement belongs, or None if it is no part of these runs' jobs. They come newest first."""
+    node = measurement.node.lower()
+    is_slurm_node = node in slurm_nodes
+    if is_slurm_node:
+        job_runs = [job_run for job_run in job_runs if node in job_run.nodes]
+
+    begun = [job_run for job_run in job_runs if job_run.run.samples_from - EPILOG_GRACE_SECONDS <= measurement.last]
+    if not begun:
+        earliest = job_runs[-1]
+        return _Placement(earliest.job)  # an earlier run, which sacct hides without -D
+    if during := _run_during(measurement, begun):
+        return _Placement(during.job, run_id=during.run.id)
+
+    # The measurement comes after the end of every run.
+    previous = begun[0]
+    if _may_go_on(previous.job, previous.run, is_slurm_node):
+        return _Placement(previous.job)  # a later run that is not on record yet
+    silence = measurement.first - max(placed_until, previous.run.until)
+    may_be_its_node = is_slurm_node or not uses_slurm_names
+    if silence <= MAX_STALE_SILENCE_SECONDS and may_be_its_node:
+        return _Placement(previous.job, is_stale=True)  # the mapping file kept the id
+    return None
+
+
+def _run_during(measurement: Measurement, job_runs: list[_JobRun]) -> _JobRun | None:
+    """Returns the first of the runs that a measurement overlaps, or else the first that it only just misses."""
+    for job_run in job_runs:
+        if _distance(job_run.run, measurement) < 0:
+            return job_run
+    for job_run in job_runs:
+        if measurement.last <= (job_run.run.samples_until or math.inf) + EPILOG_GRACE_SECONDS:
+            return job_run
+    return None
+
+
+def _may_go_on(job: Match, run: SlurmRun, is_slurm_node: bool) -> bool:
+    """Returns whether samples after a run's end may be from a further run of its job."""
+    if run is not job.started[-1]:
+        return False
+    if is_slurm_node and run.state in MAYBE_REQUEUED:
+        return False  # on the same node, a missed epilog is likelier
+    return run.state in REQUEUED
+
+
+def _place_snapshot(snapshot: Snapshot, jobs: list[Match], hours_read: Container[int]) -> None:
+    """Gives a snapshot to the nearest job, or makes a job of it. It is dropped once measurements cover all of it."""
+
+    def distance(job: Match) -> float:
+        start, _ = job.extent
+        return abs(start - snapshot.first_seen)
+
+    for job in sorted(jobs, key=distance):
         start, end = job.extent
-        slack = SNAPSHOT_SLACK if job.runs else ID_REUSED_AFTER
-        if job.snapshot is None and start - slack <= snapshot.last_seen and snapshot.first_seen <= end + slack:
+        slack = SNAPSHOT_SLACK_SECONDS if job.runs else ID_REUSED_AFTER
+        is_near = start - slack <= snapshot.last_seen and snapshot.first_seen <= end + slack
+        if job.snapshot is None and is_near:
             if not _measures_whole(job, snapshot, hours_read):
                 job.snapshot = snapshot
             return
@@ -306,14 +459,14 @@ def _place(snapshot: Snapshot, jobs: list[Match], hours_read: Container[int]) ->
 
 
 def _measures_whole(job: Match, snapshot: Snapshot, hours_read: Container[int]) -> bool:
-    measured = sorted((one.first, one.last) for one in job.measurements if one.device_seconds)
-    if not measured or measured[0][0] > snapshot.first_seen + 2 * EPILOG_GRACE_SECONDS:
+    """Returns whether valid readings reach both ends of a snapshot, and every hour between has been read."""
+    valid = [measurement for measurement in job.measurements if measurement.device_seconds]
+    if not valid:
         return False
-    if max(last for _, last in measured) < snapshot.last_seen - SNAPSHOT_SLACK:
+    if min(measurement.first for measurement in valid) > snapshot.first_seen + 2 * EPILOG_GRACE_SECONDS:
         return False
-    hours = range(
-        int(snapshot.first_seen + EPILOG_GRACE_SECONDS) // HOUR * HOUR,
-        int(snapshot.last_seen - EPILOG_GRACE_SECONDS),
-        HOUR,
-    )
-    return all(hour in hours_read for hour in hours)
+    if max(measurement.last for measurement in valid) < snapshot.last_seen - SNAPSHOT_SLACK_SECONDS:
+        return False
+    first_hour = int(snapshot.first_seen + EPILOG_GRACE_SECONDS) // HOUR * HOUR
+    end = int(snapshot.last_seen - EPILOG_GRACE_SECONDS)
+    return all(hour in hours_read for hour in range(first_hour, end, HOUR))

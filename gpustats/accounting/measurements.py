@@ -8,7 +8,8 @@ from typing import Protocol
 
 HOUR = 3600
 IDLE_BELOW = 1.0  # percent
-HANDOVER = 31_000  # milliseconds
+# When a job moves, its last readings on the old devices overlap its first on the new ones by up to this.
+HANDOVER_MILLISECONDS = 31_000
 
 # Milliseconds into the hour from and to which these devices were seen with the job id, valid readings or not.
 Span = tuple[int, int, list[str]]
@@ -54,15 +55,17 @@ class Measurement:
 
     @property
     def key(self) -> tuple[str, ...]:
+        """What tells it from the other measurements of its hour."""
         return self.cluster, self.node, self.model, self.raw_id, self.sharers
 
     @property
     def twin_key(self) -> tuple[object, ...]:
+        """What it has in common with the measurements of the jobs that shared its devices."""
         return self.cluster, self.node, self.model, self.sharers, self.first
 
     @property
     def job_ids(self) -> tuple[str, ...]:
-        """Of all the jobs that were on the devices, as a timeline's tracks name them."""
+        """The raw ids of all the jobs that were on the devices, as a timeline's tracks name them."""
         return tuple(self.sharers.split(",")) if self.sharers else (self.raw_id,)
 
     @property
@@ -70,9 +73,10 @@ class Measurement:
         return self.job_id, self.run_id, self.share, self.is_stale, self.is_allocated
 
     def stretches(self) -> Iterator[tuple[str, float, float]]:
-        for start, end, names in self.spans:
-            for name in names:
-                yield name, self.hour + start / 1000, self.hour + end / 1000
+        """Yields each device's name, start and end for each span, in seconds since the epoch."""
+        for start, end, devices in self.spans:
+            for device in devices:
+                yield device, self.hour + start / 1000, self.hour + end / 1000
 
 
 UNSHARED_SUMS = ("readings", "device_seconds")
@@ -101,6 +105,7 @@ class Sums(Protocol):
 
 
 def add(total: Sums, part: Sums, share: float = 1.0) -> None:
+    """Adds a share of `part` to `total`. Readings and device time count whole."""
     total.readings += part.readings
     total.device_seconds += part.device_seconds
     total.gpu_seconds += part.gpu_seconds * share
@@ -124,50 +129,71 @@ def extend(earlier: Measurement, later: Measurement) -> None:
     add(earlier, later)
     earlier.seen_seconds += later.seen_seconds
     earlier.last = later.last
-    if len(later.spans) == 1 and tuple(earlier.spans[-1][1:]) == (later.spans[0][0], later.spans[0][2]):
-        earlier.spans[-1] = (earlier.spans[-1][0], later.spans[0][1], later.spans[0][2])
-        return
-    stretches = sorted((name, start, end) for start, end, names in earlier.spans + later.spans for name in names)
-    joined: list[tuple[str, int, int]] = []
-    for name, start, end in stretches:
-        if joined and joined[-1][0] == name and joined[-1][2] == start:
-            start = joined.pop()[1]
-        joined.append((name, start, end))
-    earlier.spans = to_spans(joined)
+    last_start, last_end, last_devices = earlier.spans[-1]
+    next_start, next_end, next_devices = later.spans[0]
+    if len(later.spans) == 1 and next_start == last_end and next_devices == last_devices:  # nearly always
+        earlier.spans[-1] = (last_start, next_end, next_devices)
+    else:
+        earlier.spans = _merged(earlier.spans + later.spans)
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Returns the spans, with a device's times made one wherever they touch."""
+    stretches = sorted((device, start, end) for start, end, devices in spans for device in devices)
+    merged: list[tuple[str, int, int]] = []
+    for device, start, end in stretches:
+        if merged:
+            last_device, last_start, last_end = merged[-1]
+            if device == last_device and start == last_end:
+                merged[-1] = (device, last_start, end)
+                continue
+        merged.append((device, start, end))
+    return to_spans(merged)
 
 
 def continues(earlier: Measurement, later: Measurement) -> bool:
-    """Whether `later` only carries on with devices that `earlier` held to its end."""
+    """Returns whether `later` only carries on with devices that `earlier` held to its end."""
     moment = round((later.first - earlier.hour) * 1000)
-    held = {name for _, end, names in earlier.spans if end == moment for name in names}
-    opening = later.spans[0][0]
-    return all(start == opening and held.issuperset(names) for start, _, names in later.spans)
+    held = {device for _, end, devices in earlier.spans if end == moment for device in devices}
+    first_start, _, _ = later.spans[0]
+    return all(start == first_start and held.issuperset(devices) for start, _, devices in later.spans)
 
 
 def to_spans(stretches: Iterable[tuple[str, int, int]]) -> list[Span]:
-    names: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for name, start, end in stretches:
-        names[start, end].append(name)
-    return [(start, end, sorted(names[start, end])) for start, end in sorted(names)]
+    """Groups the devices that have the same start and end. Takes each one's name, start and end."""
+    devices: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for device, start, end in stretches:
+        devices[start, end].append(device)
+    return [(start, end, sorted(devices[start, end])) for start, end in sorted(devices)]
 
 
 def most_devices(measurements: Iterable[Measurement]) -> int:
-    """The most devices held at one time."""
-    changes: dict[int, int] = defaultdict(int)
-    for one in measurements:
-        for start, end, names in one.spans:
-            changes[one.hour * 1000 + start] += len(names)
-            changes[one.hour * 1000 + end] -= len(names)
-    moments = sorted(changes)
-    time_at: dict[int, int] = defaultdict(int)
-    held = 0
-    for moment, following in pairwise(moments):
-        held += changes[moment]
-        time_at[held] += following - moment
-    # When a job moves, its last readings on the old devices overlap its first on the new ones.
-    moved = HANDOVER if sum(time_at.values()) - time_at[0] > 20 * HANDOVER else 0
-    for count in sorted(time_at, reverse=True):
-        moved -= time_at[count]
-        if moved < 0:
+    """Returns the most devices held at one time. Unless the job is short, a handover's overlap does not count."""
+    milliseconds_by_count = _milliseconds_by_device_count(measurements)
+    held_milliseconds = sum(milliseconds_by_count.values()) - milliseconds_by_count[0]
+    is_short = held_milliseconds <= 20 * HANDOVER_MILLISECONDS
+    ignored_milliseconds = 0 if is_short else HANDOVER_MILLISECONDS
+
+    milliseconds_with_as_many = 0
+    for count in sorted(milliseconds_by_count, reverse=True):
+        milliseconds_with_as_many += milliseconds_by_count[count]
+        if milliseconds_with_as_many > ignored_milliseconds:
             return count
     return 0
+
+
+def _milliseconds_by_device_count(measurements: Iterable[Measurement]) -> defaultdict[int, int]:
+    """Returns for how long each number of devices was held."""
+    change_at: dict[int, int] = defaultdict(int)
+    for measurement in measurements:
+        hour_ms = measurement.hour * 1000
+        for start, end, devices in measurement.spans:
+            change_at[hour_ms + start] += len(devices)
+            change_at[hour_ms + end] -= len(devices)
+
+    milliseconds: defaultdict[int, int] = defaultdict(int)
+    count = 0
+    for moment, following in pairwise(sorted(change_at)):
+        count += change_at[moment]
+        milliseconds[count] += following - moment
+    return milliseconds

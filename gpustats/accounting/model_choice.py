@@ -20,12 +20,14 @@ def for_unmeasured(gres_type: str, node_models: Sequence[str]) -> str:
 
 def type_fits(gres_type: str, model: str) -> bool:
     """Returns whether a GRES type, such as a100_80gb, names an exporter's model."""
-    type_size, model_size = _memory_size(gres_type), _memory_size(model)
+    type_size = _memory_size(gres_type)
+    model_size = _memory_size(model)
     if type_size and model_size and type_size != model_size:
         return False
-    named, held = gpu_models.find(gres_type), gpu_models.find(model)
-    if named and held:
-        return named.family == held.family
+    known_type = gpu_models.find(gres_type)
+    known_model = gpu_models.find(model)
+    if known_type and known_model:
+        return known_type.family == known_model.family
     number = _model_number(gres_type)
     return bool(number and re.search(rf"{number}(?!\d)", "".join(_words(model))))
 
@@ -41,6 +43,7 @@ class ModelKeys:
         self.exporter_keys = list(self._keys.values())
 
     def key(self, name: str) -> str:
+        """Returns the exporter's name for a model if exactly one fits, or else the name in a plain spelling."""
         plain = _plain(name)
         if not plain:
             return name.lower()  # unknown, or only a MIG profile
@@ -67,6 +70,7 @@ def _words(name: str) -> list[str]:
 
 
 def _plain(name: str) -> str:
+    """Returns a name without vendor, MIG profile or punctuation, such as a100_sxm4_80gb."""
     return "_".join(_words(name))
 
 
