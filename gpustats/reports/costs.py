@@ -5,7 +5,7 @@ from typing import TypedDict
 from django.conf import settings
 
 from gpustats.accounting import figures
-from gpustats.ledger.usage.entries import Amounts
+from gpustats.ledger.usage.amounts import Amounts
 
 
 class Costs(TypedDict):

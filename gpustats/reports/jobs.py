@@ -20,7 +20,7 @@ from gpustats.ledger.models import Finding as StoredFinding
 from gpustats.ledger.models import Job, Review, XidEvent
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
 from gpustats.ledger.usage import totals as usage
-from gpustats.ledger.usage.entries import Amounts
+from gpustats.ledger.usage.amounts import Amounts
 from gpustats.lib import times
 from gpustats.reports import params
 from gpustats.reports.costs import Costs, costs, unpriced_hours

@@ -18,7 +18,7 @@ from gpustats.ledger.ingest import progress, slurm
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
-from gpustats.ledger.usage.entries import Amounts
+from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.grouping import Line
 from gpustats.lib import times
 from gpustats.reports.costs import Costs, costs, unpriced_hours
