@@ -31,13 +31,15 @@ def _mask_as_ranges(mask: str) -> str:
         return f"{first}-{len(bits) - 1}:{step}"
 
     ranges = []
-    for ones in islice(re.finditer("1+", bits), MAX_TASKS_CHARACTERS):
-        low, high = ones.start(), ones.end() - 1
+    for set_bits in islice(re.finditer("1+", bits), MAX_TASKS_CHARACTERS):
+        low = set_bits.start()
+        high = set_bits.end() - 1
         ranges.append(str(low) if low == high else f"{low}-{high}")
     return ",".join(ranges)
 
 
 def _list_as_step(text: str) -> str | None:
+    """Returns 0-20:2 for 0,2,4 and so on to 20, or None if the list is short or uneven."""
     tasks = [int(task) for task in text.split(",")]
     steps = {later - earlier for earlier, later in pairwise(tasks)}
     if len(tasks) < MIN_TASKS_FOR_A_STEP or len(steps) > 1 or min(steps) < 2:

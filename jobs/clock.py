@@ -8,7 +8,7 @@ from jobs.record import LOST
 
 # The hosts of several workers may differ by this much.
 MAX_SKEW_SECONDS = 60
-LEAST_REREAD_SECONDS = 86_400
+MIN_REREAD_SECONDS = 86_400
 
 
 def take_back_future(now: int) -> None:
@@ -17,10 +17,13 @@ def take_back_future(now: int) -> None:
     cursors = Cluster.objects.filter(synced_until__gt=future)
     was_ahead = cursors.exists()
     if was_ahead:
-        cursors.update(synced_until=_surely_read_until(list(cursors.values_list("name", flat=True)), now))
+        clusters = list(cursors.values_list("name", flat=True))
+        cursors.update(synced_until=_surely_read_until(clusters, now))
 
     # Only these runs have times from our clock. The lost ones have no index, and are not searched for every minute.
-    unfinished = Q(end=None) | Q(state=LOST) if was_ahead else Q(end=None)
+    unfinished = Q(end=None)
+    if was_ahead:
+        unfinished |= Q(state=LOST)
     # When a run was really last seen is not known, so it gets no time until Slurm speaks of it again.
     began = Coalesce("start", "submit")
     only_imported = Cluster.objects.filter(synced_until=None).values("name")
@@ -34,7 +37,7 @@ def take_back_future(now: int) -> None:
 
 
 def _surely_read_until(clusters: list[str], now: int) -> int:
-    """The true time of the last sync is not known, but it was after the last end that Slurm reported."""
+    """Returns a time before the last sync, whose true time is unknown: it came after the last end that it read."""
     ended = Run.objects.filter(cluster__in=clusters, end__lte=now).exclude(state=LOST)
     last_end: int | None = ended.aggregate(last=Max("end"))["last"]
-    return min(last_end or now, now - LEAST_REREAD_SECONDS)
+    return min(last_end or now, now - MIN_REREAD_SECONDS)

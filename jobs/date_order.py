@@ -9,7 +9,7 @@ from jobs.spool import Spool
 
 NumberedRow = tuple[int, dict[str, str]]
 TIME_COLUMNS = ("submit", "start", "end")
-WORDS = {dates.Order.DAY_FIRST: "the day first", dates.Order.MONTH_FIRST: "the month first"}
+ORDER_IN_WORDS = {dates.Order.DAY_FIRST: "the day first", dates.Order.MONTH_FIRST: "the month first"}
 
 
 def decided(rows: Iterable[NumberedRow], calendar: dates.Calendar) -> Iterator[NumberedRow]:
@@ -38,8 +38,9 @@ def _read_ahead(rows: Iterable[NumberedRow], calendar: dates.Calendar) -> Iterat
                     continue
                 if calendar.order is not None:
                     raise SlurmError(
-                        f"Line {number} has {value[:40]!r}, with {WORDS[order]}, but {evidence} "
-                        f"{WORDS[calendar.order]}; write all dates one way, such as 2026-03-25 10:00:00."
+                        f"Line {number} has {value[:40]!r}, with {ORDER_IN_WORDS[order]}, but {evidence} "
+                        f"{ORDER_IN_WORDS[calendar.order]}",
+                        "write all dates one way, such as 2026-03-25 10:00:00",
                     )
                 calendar.order = order
                 evidence = f"line {number} has {value[:40]!r}, with"

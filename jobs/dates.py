@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,9 +16,11 @@ CLOCK = re.compile(
     r"(?<![\d:])\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s*[AP]\.?M\.?)?(?:\s*(?:Z|UTC|GMT)\b)?(?:\s*[-+]\d\d(?::?\d\d)?$)?",
     re.I,
 )
-YEAR_LAST = re.compile(r"(?<![-/.\d])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
+YEAR_LAST = re.compile(r"(?<![-/.\d])(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<second>\d\d?)(?P=mark) ?(\d{4}|\d\d)\b")
 DAY_NUMBER = re.compile(r"[34567]\d{4}(?:[.,]\d+)?")
 MAX_TIME_CHARACTERS = 60
+LOCAL_EPOCH = datetime.fromisoformat("1970-01-01")
+SECOND = timedelta(seconds=1)
 DEFAULT_DATES = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
 # Slurm's zero and NO_VAL, printed as dates in any time zone.
 UNSET_DAYS = frozenset({date(1969, 12, 31), date(1970, 1, 1), date(2106, 2, 6), date(2106, 2, 7)})
@@ -46,7 +48,7 @@ class Calendar:
     order: Order | None = None
 
     def moments(self, value: str) -> list[Moment]:
-        """What the value can mean: nothing if it is unset, and two moments in the hour when clocks go back."""
+        """Returns what the value can mean: nothing if it is unset, and two moments when clocks go back."""
         if value.lower() in values.NOTHING or value == "0":
             return []
         if epoch := EPOCH_SECONDS.fullmatch(value):
@@ -60,15 +62,16 @@ class Calendar:
             raise ValueError(f"{value!r} is in the year {written.year}, which is impossible for a Slurm job")
         if written.tzinfo:
             return [Moment(int(written.timestamp()), None)]
-        early = datetime.combine(written, written.time(), self.zone)
-        late = early.replace(fold=1)
-        if self.zone.utcoffset(early) == self.zone.utcoffset(late):
-            return [_local_moment(early)]
-        return sorted([_local_moment(early), _local_moment(late)])
+        # In the hour that a change of clocks repeats or skips, `fold` chooses the offset before or after it.
+        offset_before = self.zone.utcoffset(written)
+        offset_after = self.zone.utcoffset(written.replace(fold=1))
+        if offset_before == offset_after:
+            return [_local_moment(written, offset_before)]
+        return sorted([_local_moment(written, offset_before), _local_moment(written, offset_after)])
 
     def _datetime(self, value: str) -> datetime:
         try:
-            if len(value) == 19 and value[10] in "T " and value[4] == "-":
+            if len(value) == 19 and value[10] in "T " and value[4] == "-":  # as sacct writes it
                 return datetime.fromisoformat(value)
             if len(value) <= MAX_TIME_CHARACTERS and (clock := CLOCK.search(value)):
                 # Apart, the two repeat often enough to be cached, and dateutil is slow.
@@ -92,10 +95,11 @@ def needs_order(value: str) -> bool:
 
 
 def order_shown(value: str) -> Order | None:
-    """The only order in which the value is a date, if there is just one."""
+    """Returns the only order in which the value is a date, if there is just one."""
     if not (numbers := YEAR_LAST.match(value)):
         return None
-    first, second = int(numbers[1]), int(numbers[3])
+    first = int(numbers["first"])
+    second = int(numbers["second"])
     if 1 <= second <= 12 < first <= 31:
         return Order.DAY_FIRST
     if 1 <= first <= 12 < second <= 31:
@@ -103,31 +107,35 @@ def order_shown(value: str) -> Order | None:
     return None
 
 
-def _local_moment(local: datetime) -> Moment:
-    offset = local.utcoffset()
-    assert offset is not None
-    return Moment(int(local.timestamp()), int(offset.total_seconds()))
+def _local_moment(local: datetime, utc_offset: timedelta | None) -> Moment:
+    assert utc_offset is not None
+    return Moment((local - utc_offset - LOCAL_EPOCH) // SECOND, utc_offset // SECOND)
 
 
 @lru_cache(maxsize=4096)
 def _day(text: str, order: Order | None) -> date:
-    is_day_first = False
-    if numbers := YEAR_LAST.search(text):
-        shown = order_shown(numbers[0])
-        order = order or shown
-        if order is None and numbers[2] == ".":  # no country that writes dots puts the month first
-            order = Order.DAY_FIRST
-        if order is None and int(numbers[1]) != int(numbers[3]):
-            raise AmbiguousDate
-        if int(numbers[3] if order == Order.DAY_FIRST else numbers[1]) > 12 or int(numbers[1]) > 31:
-            raise ValueError("no such month or day")  # dateutil would try another order
-        is_day_first = order == Order.DAY_FIRST
-
+    numbers = YEAR_LAST.search(text)
+    is_day_first = numbers is not None and _is_day_first(numbers, order)
     # dateutil takes whatever the text lacks from the default, so two defaults show a missing year or day.
-    day, other_day = (parser.parse(text, dayfirst=is_day_first, default=default).date() for default in DEFAULT_DATES)
-    if day != other_day:
+    days = {parser.parse(text, dayfirst=is_day_first, default=default).date() for default in DEFAULT_DATES}
+    if len(days) > 1:
         raise ValueError("not a whole date")
-    return day
+    return days.pop()
+
+
+def _is_day_first(numbers: re.Match[str], order: Order | None) -> bool:
+    """Whether a match of YEAR_LAST has the day first. Raises ValueError if that is unclear, or it is no date."""
+    first = int(numbers["first"])
+    second = int(numbers["second"])
+    order = order or order_shown(numbers[0])
+    if order is None and numbers["mark"] == ".":  # no country that writes dots puts the month first
+        order = Order.DAY_FIRST
+    if order is None and first != second:
+        raise AmbiguousDate
+    month = second if order == Order.DAY_FIRST else first
+    if month > 12 or first > 31:
+        raise ValueError("no such month or day")  # dateutil would try another order
+    return order == Order.DAY_FIRST
 
 
 @lru_cache(maxsize=86_400)

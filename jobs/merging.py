@@ -1,101 +1,77 @@
-"""Tells which records are of one run, and makes one of them."""
+"""Tells which records are of one run, and makes one record of them."""
 
 from dataclasses import replace
+from enum import IntEnum, auto
 
-from jobs import fragments, gres, runaways, values
-from jobs.record import ENDING, LOST, Record
+from jobs import fragments, gres, retiming, runaways, values
+from jobs.record import LOST, Record, Stage
 
-DESCRIPTIONS = (
+# The fields that one record of a run can fill in for another: always, and only once the run has started.
+DESCRIPTIVE_FIELDS = (
     "cluster", "name", "user", "account", "partition", "qos", "req_tres", "gres_detail", "cpus", "requested_memory",
     "time_limit",
 )  # fmt: skip
-OF_A_START = ("nodes", "alloc_tres", "exit_code", "suspended_seconds", "cpu_seconds", "peak_memory")
-WIDEST_SHIFT = 26 * 3600  # between any two time zones
-CLOCK_CHANGES_SECONDS = (1800, 3600)
+STARTED_FIELDS = ("nodes", "alloc_tres", "exit_code", "suspended_seconds", "cpu_seconds", "peak_memory")
+
+
+class Match(IntEnum):
+    """Why two records of a raw id are taken for one run. The surest reason comes first."""
+
+    SAME_CLUSTER_AND_SUBMIT = auto()
+    SAME_SUBMIT = auto()
+    SAME_START = auto()
+    RETIMED = auto()
+    INNER_PART = auto()
+    STILL_WAITING = auto()
 
 
 def find(runs: list[Record], new: Record) -> int | None:
-    """The position of the run that `new` describes, among those of its job id."""
-    ranked = [(rank, run.cluster != new.cluster, at) for at, run in enumerate(runs) if (rank := _likeness(run, new))]
-    return min(ranked)[2] if ranked else None
+    """Returns the position of the run that `new` describes, among the runs of its raw id."""
+    ranks = {}
+    for position, run in enumerate(runs):
+        if match := _match(run, new):
+            ranks[position] = (match, run.cluster != new.cluster)
+    if not ranks:
+        return None
+    return min(ranks, key=ranks.__getitem__)
 
 
-def _likeness(old: Record, new: Record) -> int:
-    """1 is the surest, and 0 is another run."""
+def _match(old: Record, new: Record) -> Match | None:
+    """Returns why the two records are of one run, or None if they are not."""
     if old.cluster == new.cluster and old.submit == new.submit:
-        return 1
-    if _differ(old.cluster, new.cluster) or _differ(old.user, new.user):
-        return 0
+        return Match.SAME_CLUSTER_AND_SUBMIT
+    if _names_differ(old.cluster, new.cluster) or _names_differ(old.user, new.user):
+        return None
     if old.submit == new.submit:
-        return 2
-    if old.start and old.start == new.start and old.start in (old.submit, new.submit) and not _is_requeue(old, new):
-        return 3  # one of them came without a submit time
-    if _is_shifted(old, new):
-        return 4
+        return Match.SAME_SUBMIT
+
+    earlier, later = sorted((old, new), key=lambda run: run.submit)
+    # A record that comes without a submit time gets its start for one.
+    lacks_submit = old.start in (old.submit, new.submit)
+    if old.start and old.start == new.start and lacks_submit and not _is_requeue(earlier, later):
+        return Match.SAME_START
+    if retiming.is_retimed(old, new):
+        return Match.RETIMED
     if fragments.is_inner_part(old, new) or fragments.is_inner_part(new, old):
-        return 5
+        return Match.INNER_PART
     # A job that waits is in the queue only once, whatever has become of its submit time.
-    return 6 if _stage(min(old, new, key=lambda run: run.submit)) == 0 else 0
+    if earlier.stage == Stage.WAITING:
+        return Match.STILL_WAITING
+    return None
 
 
-def _is_requeue(one: Record, other: Record) -> bool:
-    earlier, later = sorted((one, other), key=lambda run: run.submit)
+def _names_differ(name: str, other: str) -> bool:
+    """Whether both names are known, and differ by more than case."""
+    return bool(name and other and name.lower() != other.lower())
+
+
+def _is_requeue(earlier: Record, later: Record) -> bool:
     return earlier.end is not None and earlier.end <= later.submit and earlier.end != later.end
 
 
-def _differ(one: str, other: str) -> bool:
-    return bool(one and other and one.lower() != other.lower())
-
-
-def _is_shifted(old: Record, new: Record) -> bool:
-    """Whether the two differ by a time zone that was wrongly assumed, or by seconds that a spreadsheet dropped."""
-    shift = new.submit - old.submit
-    if old.utc_offset is not None and new.utc_offset is not None and shift == old.utc_offset - new.utc_offset:
-        return True
-    if _is_repeated_hour(old, new) or _is_repeated_hour(new, old):
-        return True
-    if (old.utc_offset is None and new.utc_offset is None) or not old.start or not new.start:
-        return False
-    same_minutes = old.submit // 60 == new.submit // 60 and old.start // 60 == new.start // 60
-    if same_minutes and (_lacks_seconds(old) or _lacks_seconds(new)):
-        return _lacks_seconds(old) != _lacks_seconds(new)
-    if old.utc_offset is not None and new.utc_offset is not None:
-        return False
-    if (
-        shift % 900
-        or abs(shift) > WIDEST_SHIFT
-        or new.start - old.start != shift
-        or "REQUEUED" in (old.state, new.state)
-    ):
-        return False
-    return _stage(old) < 3 or _stage(new) < 3 or (old.state == new.state and new.seen_at - old.seen_at == shift)
-
-
-def _is_repeated_hour(early: Record, late: Record) -> bool:
-    """Whether `early` is `late` with its submit time taken for the first of the two hours when clocks go back."""
-    shift = late.submit - early.submit
-    if shift not in CLOCK_CHANGES_SECONDS or early.utc_offset is None:
-        return False
-    if "submit" in early.guessed_times:
-        return not early.start or not late.start or late.start - early.start in (0, shift)
-    # Runs that 0.1.0 stored do not say what was guessed, but no two runs of a job end at once.
-    return early.end is not None and early.end == late.end and late.start != late.end
-
-
-def _lacks_seconds(run: Record) -> bool:
-    return run.utc_offset is not None and not any((moment or 0) % 60 for moment in (run.submit, run.start, run.end))
-
-
-def _stage(run: Record) -> int:
-    """Waiting, running, ending or over."""
-    if run.end is None or run.state == LOST:
-        return int(run.start is not None)
-    return 2 if run.state in ENDING else 3
-
-
 def merge(old: Record, new: Record) -> Record:
-    """The later word wins, and the other fills in what it lacks."""
-    is_retimed = old.submit != new.submit and _is_shifted(old, new)
+    """Returns one record for two of the same run. The later word wins, and the other fills in what it lacks."""
+    is_retimed = old.submit != new.submit and retiming.is_retimed(old, new)
     if not is_retimed and fragments.is_inner_part(new, old):
         return old
     if not is_retimed and fragments.is_inner_part(old, new):
@@ -104,47 +80,72 @@ def merge(old: Record, new: Record) -> Record:
     is_truncated = fragments.are_truncated(old, new)
     earlier, later = sorted((old, new), key=lambda run: run.start or 0)
     if is_truncated and earlier.seen_at <= (later.start or 0):
-        winner, other = later, earlier
+        winner, loser = later, earlier
+    elif _outranks(new, old, is_retimed):
+        winner, loser = new, old
     else:
-        winner, other = (new, old) if _outranks(new, old, is_retimed) else (old, new)
-    merged = replace(winner)
-    for name in DESCRIPTIONS + (OF_A_START if winner.start else ()):
-        if not getattr(merged, name):
-            setattr(merged, name, getattr(other, name))
+        winner, loser = old, new
+
+    merged = _filled_in(winner, loser)
     if is_retimed:
         merged.suspended_seconds = winner.suspended_seconds
     elif is_truncated:
         fragments.extend(merged, earlier, later)
-    elif other.start == winner.start:
-        merged.submit = min(winner.submit, other.submit) if winner.start else winner.submit
-        merged.is_runaway |= other.is_runaway and other.end == winner.end
-        merged.cpu_seconds = max(winner.cpu_seconds or 0, other.cpu_seconds or 0) or None
-        merged.peak_memory = max(winner.peak_memory or 0, other.peak_memory or 0) or None
+    elif loser.start == winner.start:
+        _combine_same_start(merged, winner, loser)
+
     if merged.end is None:
         merged.exit_code = ""
-    elif not merged.state and _stage(other) == 3:
-        merged.state = other.state
-    if merged.display_id == merged.job_id and "[" not in other.display_id:
-        merged.display_id = other.display_id
+    elif not merged.state and loser.stage == Stage.OVER:
+        merged.state = loser.state
+    if merged.display_id == merged.job_id and "[" not in loser.display_id:
+        merged.display_id = loser.display_id
     if old.submit == new.submit and None in (old.utc_offset, new.utc_offset):
         merged.utc_offset = None
-    merged.alloc_tres = _fuller(merged.alloc_tres, other.alloc_tres if winner.start else "", old.alloc_tres)
-    merged.req_tres = _fuller(merged.req_tres, other.req_tres, old.req_tres)
+    other_allocation = loser.alloc_tres if winner.start else ""
+    merged.alloc_tres = _fuller_tres(merged.alloc_tres, other_allocation, stored=old.alloc_tres)
+    merged.req_tres = _fuller_tres(merged.req_tres, loser.req_tres, stored=old.req_tres)
     return merged
 
 
+def _filled_in(winner: Record, loser: Record) -> Record:
+    """Returns a copy of `winner`, with what it lacks taken from `loser`."""
+    merged = replace(winner)
+    names = DESCRIPTIVE_FIELDS + STARTED_FIELDS if winner.start else DESCRIPTIVE_FIELDS
+    for name in names:
+        if not getattr(merged, name):
+            setattr(merged, name, getattr(loser, name))
+    return merged
+
+
+def _combine_same_start(merged: Record, winner: Record, loser: Record) -> None:
+    """Gives `merged` the first submit time and the highest use of two records that agree on the start."""
+    if winner.start:
+        merged.submit = min(winner.submit, loser.submit)
+    if loser.is_runaway and loser.end == winner.end:
+        merged.is_runaway = True
+    merged.cpu_seconds = max(winner.cpu_seconds or 0, loser.cpu_seconds or 0) or None
+    merged.peak_memory = max(winner.peak_memory or 0, loser.peak_memory or 0) or None
+
+
 def _outranks(new: Record, old: Record, is_retimed: bool) -> bool:
-    if _stage(new) != _stage(old):
-        return _stage(new) > _stage(old)
+    """Whether `new` is the later word on the run. The first rule that tells the two apart decides."""
+    stage = new.stage
+    if stage != old.stage:
+        return stage > old.stage
     if runaways.is_capped(new) != runaways.is_capped(old):
-        return _cap_holds(new, old) if runaways.is_capped(new) else not _cap_holds(old, new)
-    if _is_better_timed(new, old) or _is_better_timed(old, new):
-        return _is_better_timed(new, old)
+        if runaways.is_capped(new):
+            return _cap_holds(new, old)
+        return not _cap_holds(old, new)
+    if retiming.is_better_timed(new, old):
+        return True
+    if retiming.is_better_timed(old, new):
+        return False
     if is_retimed:
-        return (new.utc_offset is None, not _lacks_seconds(new)) >= (old.utc_offset is None, not _lacks_seconds(old))
+        return retiming.exactness(new) >= retiming.exactness(old)
     if old.state == LOST:
         return new.seen_at > old.seen_at
-    if _stage(new) == 3:
+    if stage == Stage.OVER:
         return (new.is_accounted, bool(new.start), new.seen_at) >= (old.is_accounted, bool(old.start), old.seen_at)
     return (new.seen_at, new.is_accounted) >= (old.seen_at, old.is_accounted)
 
@@ -157,41 +158,53 @@ def _cap_holds(capped: Record, other: Record) -> bool:
     return other.is_accounted and not was_extended
 
 
-def _is_better_timed(run: Record, other: Record) -> bool:
-    """Whether `run` settles a time that `other` had to guess, and is otherwise as recent."""
-    if len(run.guessed_times) >= len(other.guessed_times):
-        return False
-    is_another_zone = None not in (run.utc_offset, other.utc_offset) and not (
-        run.submit == other.submit or _is_repeated_hour(other, run)
-    )
-    return not is_another_zone and run.seen_at >= other.seen_at
-
-
-def _fuller(tres: str, other: str, stored: str) -> str:
-    """Sources order and scale the same TRES differently, which is no change."""
+def _fuller_tres(tres: str, other: str, stored: str) -> str:
+    """Returns `tres`, or `other` if only that names GPUs."""
     if tres != other and gres.gpus(other, "") and not gres.gpus(tres, ""):
         tres = other
-    return stored if tres and values.tres(tres) == values.tres(stored) else tres
+    # Sources order and scale the same TRES differently, which is no change.
+    if tres and values.tres(tres) == values.tres(stored):
+        return stored
+    return tres
 
 
 def tidy(runs: list[Record]) -> None:
-    """What the runs of one job id say about each other."""
-    for at, run in enumerate(runs):
-        names = {one.cluster for one in runs if one.cluster and one.user == run.user}
-        if not run.cluster and len(names) == 1 and not any(one.cluster and one.submit == run.submit for one in runs):
-            run = runs[at] = replace(run, cluster=names.pop())
-        if run.end is None and (
-            later := [one.submit for one in runs if one.cluster == run.cluster and one.submit > run.submit]
-        ):
-            end = max(min(run.seen_at, *later), run.start or 0)
-            runs[at] = replace(run, state=LOST, end=end, seen_at=max(end, run.seen_at))
-    _empty_inner_parts(runs)
+    """Corrects the runs of one raw id, in place, by what they say about each other."""
+    for position in range(len(runs)):
+        runs[position] = _with_cluster(runs[position], runs)
+        runs[position] = _ended_by_later_run(runs[position], runs)
+    for position in range(len(runs)):
+        runs[position] = _emptied_if_inner_part(runs[position], runs)
 
 
-def _empty_inner_parts(runs: list[Record]) -> None:
-    """Parts that were stored before their whole run came keep their rows, but no longer hold any time."""
-    for at, run in enumerate(runs):
-        if run.start is None or run.start != run.submit:
-            continue
-        if any(other.cluster == run.cluster and fragments.is_inner_part(run, other) for other in runs):
-            runs[at] = replace(run, end=run.start, seen_at=run.start, suspended_seconds=0)
+def _with_cluster(run: Record, runs: list[Record]) -> Record:
+    """Gives a run that names no cluster the only one that its user's other runs name."""
+    if run.cluster:
+        return run
+    named_runs = [other for other in runs if other.cluster]
+    clusters = {other.cluster for other in named_runs if other.user == run.user}
+    would_collide = any(other.submit == run.submit for other in named_runs)
+    if len(clusters) != 1 or would_collide:
+        return run
+    return replace(run, cluster=clusters.pop())
+
+
+def _ended_by_later_run(run: Record, runs: list[Record]) -> Record:
+    """Ends an unfinished run if its job was submitted again, as a job cannot run twice at once."""
+    if run.end is not None:
+        return run
+    later_submits = [other.submit for other in runs if other.cluster == run.cluster and other.submit > run.submit]
+    if not later_submits:
+        return run
+    end = min(run.seen_at, *later_submits)
+    end = max(end, run.start or 0)
+    return replace(run, state=LOST, end=end, seen_at=max(end, run.seen_at))
+
+
+def _emptied_if_inner_part(run: Record, runs: list[Record]) -> Record:
+    """Takes all time from a part that was stored before its whole run came. The part keeps its row."""
+    if run.start is None or run.start != run.submit:
+        return run
+    if any(other.cluster == run.cluster and fragments.is_inner_part(run, other) for other in runs):
+        return replace(run, end=run.start, seen_at=run.start, suspended_seconds=0)
+    return run

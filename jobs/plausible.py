@@ -29,7 +29,7 @@ def check_duration(name: str, seconds: int | None) -> None:
 
 
 def check(record: "Record | Run") -> None:
-    """Raises ValueError with the cause."""
+    """Raises ValueError, with the cause, if a name, a time or the count of GPUs is impossible."""
     for field, limit in MAX_NAME_CHARACTERS.items():
         if (length := len(getattr(record, field))) > limit:
             raise ValueError(f"its {field} has {length} characters, and the limit is {limit}")
@@ -59,4 +59,6 @@ def _check_gpus(tres: str, detail: str) -> None:
 
 
 def _day(seconds: int) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(seconds)) if seconds < 2**37 else f"{seconds} s"
+    if seconds >= 2**37:  # thousands of years ahead, where a date says nothing
+        return f"{seconds} s"
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))

@@ -1,6 +1,7 @@
 """One run as a source describes it, and the tally of what could not be read."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 
 from jobs import hostlist, plausible, values
 
@@ -8,9 +9,19 @@ LOST = "UNKNOWN"  # Slurm stopped speaking of it; its end is the last word that 
 WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 ACTIVE = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING"})
 ENDING = frozenset({"COMPLETING", "STAGE_OUT"})
-SHOWN = 20
+MAX_SHOWN_MESSAGES = 20
 MAX_REJECTIONS = 1000
 MAX_JOB_NAME_CHARACTERS = 1024
+MAX_CPUS = 2**31 - 1  # what the column holds
+
+
+class Stage(IntEnum):
+    """How far a run has come. A lost run stays where Slurm last saw it."""
+
+    WAITING = auto()
+    RUNNING = auto()
+    ENDING = auto()
+    OVER = auto()
 
 
 @dataclass(slots=True)
@@ -52,44 +63,63 @@ class Record:
         plausible.check_duration("suspended", self.suspended_seconds)
         # Any user can choose a long name, so it must not keep a job out of the bill.
         self.name = self.name[:MAX_JOB_NAME_CHARACTERS]
-        unplaced = self.nodes.lower() in ("none assigned", "none", "(null)")
-        self.nodes = "" if unplaced else self.nodes
-        hostlist.expand(self.nodes)
+        has_no_nodes = self.nodes.lower() in ("none assigned", "none", "(null)")
+        if has_no_nodes:
+            self.nodes = ""
+        hostlist.check(self.nodes)
         self.submit = self.submit or self.start or self.end or 0
         if not self.submit:
             raise ValueError("it has no submit, start or end time")
-        held_nothing = not self.nodes and not self.alloc_tres and (unplaced or self.start == self.end)
-        if self.state in WAITING or held_nothing:
-            self.start, self.nodes, self.alloc_tres, self.gres_detail = None, "", "", ""
-        elif self.start is None and (self.state in ACTIVE or (elapsed and self.alloc_tres)):
-            raise ValueError("it ran, but has no start time")
-        until = (self.start or 0) + (elapsed or 0) + self.suspended_seconds
-        if self.state in WAITING or self.state in ACTIVE or (not self.state and self.end is None):
-            self.end, self.exit_code = None, ""
-            self.seen_at = self.seen_at or (until if self.start and elapsed is not None else 0)
-        else:
-            self._finish(until if elapsed is not None else None)
+        self._settle_start(elapsed, has_no_nodes)
+        self._settle_end(elapsed)
         plausible.check(self)
         self.display_id = self.display_id or self.job_id
         counts = values.tres(self.alloc_tres or self.req_tres)
-        self.cpus = min(counts.get("cpu") or self.cpus or 0, 2**31 - 1) or None
+        self.cpus = min(counts.get("cpu") or self.cpus or 0, MAX_CPUS) or None
         self.requested_memory = counts.get("mem") or values.tres(self.req_tres).get("mem") or self.requested_memory
         return self
 
-    def _finish(self, until: int | None) -> None:
-        end = self.end or (until if self.start else self.submit)
+    def _settle_start(self, elapsed: int | None, has_no_nodes: bool) -> None:
+        """Clears the start of a run that has not begun. Slurm may give an expected one, or the time of cancelling."""
+        held_nothing = not self.nodes and not self.alloc_tres and (has_no_nodes or self.start == self.end)
+        if self.state in WAITING or held_nothing:
+            self.start = None
+            self.nodes = self.alloc_tres = self.gres_detail = ""
+        elif self.start is None and (self.state in ACTIVE or (elapsed and self.alloc_tres)):
+            raise ValueError("it ran, but has no start time")
+
+    def _settle_end(self, elapsed: int | None) -> None:
+        """Sets `end` and `seen_at`. Where the source gives no end, the elapsed time shows how far the run came."""
+        reached = None
+        if self.start and elapsed is not None:
+            reached = self.start + elapsed + self.suspended_seconds
+
+        if self.state in WAITING or self.state in ACTIVE or (not self.state and self.end is None):
+            self.end = None
+            self.exit_code = ""
+            self.seen_at = self.seen_at or reached or 0
+            return
+
+        end = self.end or (reached if self.start else self.submit)
         if end is None:
             raise ValueError(f"it is {self.state}, but has no end time")
         if self.start and end < self.start:
             raise ValueError("it ends before it starts")
         self.end = self.seen_at = end
-        if (self.state, self.exit_code) == ("FAILED", "0:0"):  # v0.0.38's accounting says so of every job
+        if self.state == "FAILED" and self.exit_code == "0:0":  # v0.0.38's accounting says so of every job
             self.exit_code = ""
         self.suspended_seconds = min(self.suspended_seconds, end - (self.start or end))
 
     @property
     def latest(self) -> int:
+        """The latest time that the record shows."""
         return max(self.submit, self.start or 0, self.seen_at)
+
+    @property
+    def stage(self) -> Stage:
+        if self.end is None or self.state == LOST:
+            return Stage.WAITING if self.start is None else Stage.RUNNING
+        return Stage.ENDING if self.state in ENDING else Stage.OVER
 
 
 @dataclass(frozen=True)
@@ -117,9 +147,9 @@ class Report:
         self.bad += 1
         if job_id and len(self.rejections) < MAX_REJECTIONS:
             self.rejections.append(Rejection(job_id, cluster[:100], str(why)))
-        if len(self.faults) < SHOWN:
+        if len(self.faults) < MAX_SHOWN_MESSAGES:
             self.faults.append(f"{where}: {why}")
 
     def note(self, text: str) -> None:
-        if len(self.notes) < SHOWN and text not in self.notes:
+        if len(self.notes) < MAX_SHOWN_MESSAGES and text not in self.notes:
             self.notes.append(text)

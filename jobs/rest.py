@@ -11,13 +11,16 @@ from typing import Any
 
 import requests
 
-from jobs import files, slurm_json, source
+from jobs import slurm_json, source
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
 from jobs.record import Record, Report
 
 VERSIONS = [f"v0.0.{number}" for number in range(45, 37, -1)]
-DENIED = re.compile(r"authentica|credential|token|permission denied|access denied|invalid user", re.I)
+DENIED_WORDS = re.compile(r"authentica|credential|token|permission denied|access denied|invalid user", re.I)
 DENIED_STATUSES = (401, 403, 511)
+GATEWAY_STATUSES = (502, 503, 504)
+CONNECT_TIMEOUT_SECONDS = 5
+MIN_SECRET_CHARACTERS = 8  # a shorter token would match ordinary text
 TOKEN_FIX = "check SLURM_API_ACCOUNT, and renew SLURM_API_TOKEN or GPUSTATS_SLURM_TOKEN_FILE with `scontrol token`"
 
 
@@ -27,31 +30,33 @@ class Unexplained(SlurmError):
 
 @dataclass
 class Rest:
+    """A `source.Source` that asks slurmrestd."""
+
     url: str
     version: str = ""  # the newest on offer, if empty
     user: str = ""
     token: str = ""
     token_file: str = ""
     ca_file: str = ""
-    takes_epochs: bool = True
+    takes_epochs: bool = True  # until it has turned one down
 
     def ping(self) -> None:
         with suppress(Unexplained):
             pings = self._ask("slurm", "ping").get("pings") or []
-            if any(one.get("responding") or "UP" in (one.get("ping"), one.get("pinged")) for one in pings):
+            if any(map(_is_up, pings)):
                 return
             for ping in pings:  # Slurm 26.05 gives the cause here
-                if DENIED.search(str(ping.get("status"))):
-                    raise Refused(f"Slurm refused the request ({ping['status']}); {TOKEN_FIX}.")
+                if DENIED_WORDS.search(str(ping.get("status"))):
+                    raise Refused(f"Slurm refused the request ({ping['status']})", TOKEN_FIX)
         # A controller that turns the token down looks like one that is down. slurmdbd says which it is.
         with suppress(Unexplained, Unreachable, NotOffered):
             self._ask("slurmdb", "job/1")
-        raise Unreachable(f"slurmctld does not answer {self.url}; see that it runs, and if so {TOKEN_FIX}.")
+        raise Unreachable(f"slurmctld does not answer {self.url}", f"see that it runs, and if so {TOKEN_FIX}")
 
     def queue(self, report: Report | None = None) -> source.Queue:
         now = int(time.time())
         try:
-            reply = self._ask("slurm", "jobs", limit=source.SLOW)
+            reply = self._ask("slurm", "jobs", timeout=source.LIST_TIMEOUT_SECONDS)
         except Unexplained:
             self.ping()  # old versions give no cause
             raise
@@ -60,10 +65,12 @@ class Rest:
 
     def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
         def ask(first: str, last: str) -> list[Record]:
-            now, query = int(time.time()), {"start_time": first, "end_time": last}
-            query |= {"cluster": cluster} if cluster else {}
+            now = int(time.time())
+            query = {"start_time": first, "end_time": last}
+            if cluster:
+                query["cluster"] = cluster
             try:
-                reply = self._ask("slurmdb", "jobs", query, limit=source.SLOW)
+                reply = self._ask("slurmdb", "jobs", query, timeout=source.LIST_TIMEOUT_SECONDS)
             except Unreachable:
                 with suppress(Unreachable):
                     self.ping()  # on Slurm 26.05, a bad token looks like a slurmdbd that is down
@@ -91,25 +98,27 @@ class Rest:
     def cancel(self, record: Record) -> None:
         target, query = self._cancel_target(record)
         try:
-            status, text = self._send("DELETE", f"slurm/{self._version()}/job/{target}", query, source.QUICK)
+            status, text = self._send(
+                "DELETE", f"slurm/{self._version()}/job/{target}", query, source.JOB_TIMEOUT_SECONDS
+            )
         except Unreachable as error:
-            raise ResultUnknown(str(error)) from None
+            raise ResultUnknown(error.cause, error.fix) from None
         reply = _json(text)
         slurm_errors = _cancel_errors(reply)
         if status == 200 and isinstance(reply, dict) and not slurm_errors:
             return
         cause = _cause(slurm_errors, status, text)
         is_turned_down = bool(slurm_errors) or 300 <= status < 500
-        if status in DENIED_STATUSES or (is_turned_down and DENIED.search(cause)):
+        if status in DENIED_STATUSES or (is_turned_down and DENIED_WORDS.search(cause)):
             raise source.cancel_refusal(record, cause)
-        if is_turned_down and not source.DOWN.search(cause):
+        if is_turned_down and not source.DOWN_WORDS.search(cause):
             raise SlurmError(
-                f"Slurm did not cancel job {record.display_id} ({cause}); run `scancel {record.display_id}`."
+                f"Slurm did not cancel job {record.display_id} ({cause})", f"run `scancel {record.display_id}`"
             )
         raise ResultUnknown(f"slurmrestd gave no answer from slurmctld ({cause}).")
 
     def _cancel_target(self, record: Record) -> tuple[str, dict[str, str]]:
-        """The id and the query that cancel this job alone, on every release that serves this API version."""
+        """Returns the id and the query that cancel this job alone, on every release that serves this API version."""
         task = source.cancel_target(record)
         if self._version() == "v0.0.38":  # takes 100_3 as scancel does; Slurm 22.05 does not know a task's raw id
             return task, {}
@@ -119,83 +128,105 @@ class Rest:
         # One task runs under the array's own id.
         if self._version() < "v0.0.40":
             raise NotOffered(
-                f"Job {task} was not cancelled, as slurmrestd {self._version()} would end its whole array; "
-                f"run `scancel {task}`."
+                f"Job {task} was not cancelled, as slurmrestd {self._version()} would end its whole array",
+                f"run `scancel {task}`",
             )
         return task, {"flags": "ARRAY_TASK"}
 
     def _records(self, reply: dict[str, Any], now: int, report: Report | None) -> list[Record]:
         if not isinstance(reply.get("jobs"), list) and not slurm_json.errors(reply):
-            raise SlurmError(f"{self.url} answered with no list of jobs; check SLURM_SERVER and SLURM_SERVER_PORT.")
+            raise SlurmError(f"{self.url} answered with no list of jobs", "check SLURM_SERVER and SLURM_SERVER_PORT")
         return list(slurm_json.records(reply, report or Report(), now))
 
     def _version(self) -> str:
-        for version in () if self.version else VERSIONS:
-            if self._send("GET", f"slurm/{version}/ping", {}, source.QUICK)[0] != 404:
-                self.version = version
-                break
         if not self.version:
-            raise NotOffered(f"{self.url} offers none of slurmrestd v0.0.38 to v0.0.45; check SLURM_SERVER_PORT.")
+            self.version = self._newest_version()
         return self.version
 
+    def _newest_version(self) -> str:
+        for version in VERSIONS:
+            status, _ = self._send("GET", f"slurm/{version}/ping", {}, source.JOB_TIMEOUT_SECONDS)
+            if status != 404:
+                return version
+        raise NotOffered(f"{self.url} offers none of slurmrestd v0.0.38 to v0.0.45", "check SLURM_SERVER_PORT")
+
     def _ask(
-        self, service: str, route: str, query: dict[str, str] | None = None, limit: int = source.QUICK
+        self, service: str, route: str, query: dict[str, str] | None = None, timeout: int = source.JOB_TIMEOUT_SECONDS
     ) -> dict[str, Any]:
+        """Returns the reply to a GET, or raises the error that best explains its failure."""
         path = f"{service}/{self._version()}/{route}"
-        status, text = self._send("GET", path, query or {}, limit)
+        status, text = self._send("GET", path, query or {}, timeout)
         reply = _json(text)
         errors = slurm_json.errors(reply)
-        is_empty = errors and all(number in slurm_json.NOTHING_FOUND for number, _ in errors)
+        is_empty = errors and all(error.means_nothing_found for error in errors)
         if isinstance(reply, dict) and (is_empty or (status == 200 and not errors)):
             return reply
-        cause = _cause([words for _, words in errors], status, text)
+        cause = _cause([error.words for error in errors], status, text)
         source.check_range(cause)
-        if status in DENIED_STATUSES or DENIED.search(cause):
-            raise Refused(f"Slurm refused the request ({cause}); {TOKEN_FIX}.")
+        if status in DENIED_STATUSES or DENIED_WORDS.search(cause):
+            raise Refused(f"Slurm refused the request ({cause})", TOKEN_FIX)
         if status == 404 and not errors:
             raise NotOffered(
-                f"{self.url} has no /{path}; set SLURM_API_VERSION to one that `slurmrestd -s list` names."
+                f"{self.url} has no /{path}", "set SLURM_API_VERSION to one that `slurmrestd -s list` names"
             )
         daemon = "slurmdbd" if service == "slurmdb" else "slurmctld"
-        if status in (502, 503, 504) or source.DOWN.search(cause):
-            raise Unreachable(f"slurmrestd cannot reach {daemon} ({cause}); see that it runs.")
-        raise Unexplained(f"slurmrestd failed on /{path} ({cause}); see its log and {daemon}'s.")
+        if status in GATEWAY_STATUSES or source.DOWN_WORDS.search(cause):
+            raise Unreachable(f"slurmrestd cannot reach {daemon} ({cause})", "see that it runs")
+        raise Unexplained(f"slurmrestd failed on /{path} ({cause})", f"see its log and {daemon}'s")
 
-    def _send(self, method: str, path: str, query: dict[str, str], limit: int) -> tuple[int, str]:
+    def _send(self, method: str, path: str, query: dict[str, str], timeout: int) -> tuple[int, str]:
+        """Returns the reply's status and text."""
         token = self._token()
-        headers = {"Accept": "application/json", "X-SLURM-USER-NAME": self.user, "X-SLURM-USER-TOKEN": token}
-        deadline, body = time.monotonic() + limit, bytearray()
+        headers = {"Accept": "application/json"}
+        if self.user:
+            headers["X-SLURM-USER-NAME"] = self.user
+        if token:
+            headers["X-SLURM-USER-TOKEN"] = token
+        deadline = time.monotonic() + timeout
+        body = bytearray()
         try:
             with requests.Session() as session:
                 session.trust_env = False
                 reply = session.request(
-                    method, f"{self.url}/{path}", params=query, headers={k: v for k, v in headers.items() if v},
-                    timeout=(5, limit), verify=self.ca_file or True, allow_redirects=False, stream=True,
-                )  # fmt: skip
+                    method,
+                    f"{self.url}/{path}",
+                    params=query,
+                    headers=headers,
+                    timeout=(CONNECT_TIMEOUT_SECONDS, timeout),
+                    verify=self.ca_file or True,
+                    allow_redirects=False,
+                    stream=True,
+                )
                 for chunk in reply.iter_content(1 << 16):
                     body += chunk
                     if time.monotonic() > deadline:
                         raise requests.Timeout
         except requests.exceptions.SSLError:
-            raise Unreachable(f"TLS to {self.url} failed; check SLURM_PROTOCOL and GPUSTATS_SLURM_CA_FILE.") from None
+            raise Unreachable(f"TLS to {self.url} failed", "check SLURM_PROTOCOL and GPUSTATS_SLURM_CA_FILE") from None
         except requests.RequestException as error:
             cause = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
-            raise Unreachable(f"slurmrestd at {self.url} {cause}; check it, SLURM_SERVER and its port.") from None
-        if not reply.ok and len(token) >= 8:  # a proxy's error may repeat it, and is cut short before it is shown
+            raise Unreachable(f"slurmrestd at {self.url} {cause}", "check it, SLURM_SERVER and its port") from None
+        # A proxy's error may repeat the token, and is cut short before it is shown.
+        if not reply.ok and len(token) >= MIN_SECRET_CHARACTERS:
             body = body.replace(token.encode(), b"***")
-        return reply.status_code, files.decode(bytes(body))
+        return reply.status_code, source.decode(bytes(body))
 
     def _token(self) -> str:
+        """Returns the token, also from the line that `scontrol token` prints. The file may change at any time."""
         try:
-            text = files.decode(Path(self.token_file).read_bytes()) if self.token_file else self.token
+            text = source.decode(Path(self.token_file).read_bytes()) if self.token_file else self.token
         except OSError as error:
             raise Refused(
-                f"Cannot read {self.token_file} ({error.strerror}); check GPUSTATS_SLURM_TOKEN_FILE."
+                f"Cannot read {self.token_file} ({error.strerror})", "check GPUSTATS_SLURM_TOKEN_FILE"
             ) from None
         token = text.strip().removeprefix("export ").removeprefix("SLURM_JWT=").strip("\"'")
         if self.token_file and not re.fullmatch(r"[!-~]+", token):
-            raise Refused(f"{self.token_file} does not hold one token; write it with `scontrol token`.")
+            raise Refused(f"{self.token_file} does not hold one token", "write it with `scontrol token`")
         return token
+
+
+def _is_up(ping: dict[str, Any]) -> bool:
+    return bool(ping.get("responding")) or "UP" in (ping.get("ping"), ping.get("pinged"))
 
 
 def _json(text: str) -> Any:
@@ -206,16 +237,17 @@ def _json(text: str) -> Any:
 
 
 def _cause(slurm_errors: list[str], status: int, text: str) -> str:
-    """What went wrong, on one short line."""
-    cause = "; ".join(slurm_errors) or f"HTTP {status} {text}"
-    return " ".join(cause.split())[:300]
+    """Returns what went wrong, on one short line."""
+    return source.one_short_line("; ".join(slurm_errors) or f"HTTP {status} {text}")
 
 
 def _cancel_errors(reply: Any) -> list[str]:
-    """Slurm's words for each fault in its reply to a cancel. From v0.0.42 they are in `status`, job by job."""
-    faults = [words for _, words in slurm_json.errors(reply)]
+    """Returns Slurm's words for each fault in its reply to a cancel. From v0.0.42 they are in `status`."""
+    faults = [error.words for error in slurm_json.errors(reply)]
     statuses = reply.get("status") if isinstance(reply, dict) else None
-    for status in statuses if isinstance(statuses, list) else []:
+    if not isinstance(statuses, list):
+        return faults
+    for status in statuses:
         error = status.get("error") if isinstance(status, dict) else None
         if isinstance(error, dict) and error.get("code"):
             faults.append(str(error.get("message") or error.get("string") or error["code"]))

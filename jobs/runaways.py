@@ -1,11 +1,12 @@
 """Runaway jobs: accounting missed their end, and so shows them running for ever."""
 
+from gpustats.lib.times import DAY
 from jobs.record import LOST, Record
 
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
 # OverTimeLimit and a slow kill let a real job pass its limit by a little.
-MIN_GRACE_SECONDS = HOUR
-GRACE_FRACTION = 0.25
+MIN_OVERRUN_SECONDS = HOUR
+OVERRUN_FRACTION = 0.25
 # For runs whose time limit is not known.
 MAX_UNFINISHED_SECONDS = 30 * DAY
 MAX_FINISHED_SECONDS = 365 * DAY
@@ -27,11 +28,12 @@ def mark(record: Record) -> None:
 
 
 def is_capped(record: Record) -> bool:
+    """Whether `mark` ended the run at its time limit."""
     return record.is_runaway and record.state == LOST and record.time_limit is not None
 
 
 def explain(record: Record) -> str:
-    """What was wrong with a marked run, and what it is billed for."""
+    """Returns what was wrong with a marked run, and what it is billed for."""
     job = f"Job {record.display_id}"
     hours = (record.seen_at - (record.start or 0) - record.suspended_seconds) / HOUR
     if is_capped(record):
@@ -44,5 +46,5 @@ def explain(record: Record) -> str:
 
 def _longest_believable(record: Record) -> float:
     if record.time_limit:
-        return record.time_limit + max(record.time_limit * GRACE_FRACTION, MIN_GRACE_SECONDS)
+        return record.time_limit + max(record.time_limit * OVERRUN_FRACTION, MIN_OVERRUN_SECONDS)
     return MAX_UNFINISHED_SECONDS if record.end is None else MAX_FINISHED_SECONDS

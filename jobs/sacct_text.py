@@ -4,17 +4,23 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import lru_cache
 from itertools import product
 
 from jobs import date_order, dates, fragments, job_ids, table, values
 from jobs.errors import SlurmError
+from jobs.header import Header
 from jobs.record import Record, Report
 
 # Each column that is needed, with those that will do in its place.
-NEEDED = {
-    "JobIDRaw": ("jobid",), "User": (), "Start": (), "End": ("elapsed", "elapsedraw"), "AllocTRES": ("allocgres",),
-}  # fmt: skip
-WANTED = ("Account", "Partition", "State", "Submit", "NodeList")
+NEEDED_COLUMNS = {
+    "JobIDRaw": ("jobid",),
+    "User": (),
+    "Start": (),
+    "End": ("elapsed", "elapsedraw"),
+    "AllocTRES": ("allocgres",),
+}
+WANTED_COLUMNS = ("Account", "Partition", "State", "Submit", "NodeList")
 TRES_LIST = re.compile(r"([^=,]+=[\w.-]+(,|$))+")
 # A spreadsheet may drop the seconds, so lengths of time that differ by less than this agree.
 ROUNDING_SECONDS = 60
@@ -54,18 +60,21 @@ def records(lines: Iterable[str], zone: tzinfo, report: Report, order: dates.Ord
             continue
         if job:
             yield job
-        job, is_job_decimal = record, ids.has_zero_fraction
+        job = record
+        is_job_decimal = ids.has_zero_fraction
     if job:
         yield job
 
 
 def _rows(lines: Iterable[str], report: Report) -> Iterator[tuple[int, Row]]:
-    current_header, columns = None, []
-    for number, header, cells in table.rows(lines, report, _check):
+    """Yields each row's known columns by name, with the number of its line."""
+    current_header = None
+    columns = []
+    for number, header, cells in table.rows(lines, report, _check_header):
         if header is not current_header:
             current_header = header
-            columns = [(name, at) for at, name in enumerate(header.names) if name in table.KNOWN]
-        yield number, {name: cells[at].strip().rstrip("\0") for name, at in columns}
+            columns = [(name, index) for index, name in enumerate(header.names) if name in header.known_names]
+        yield number, {name: cells[index].strip().rstrip("\0") for name, index in columns}
 
 
 def _reject(report: Report, number: int, row: Row, ids: job_ids.Ids | None, error: ValueError) -> None:
@@ -73,14 +82,17 @@ def _reject(report: Report, number: int, row: Row, ids: job_ids.Ids | None, erro
         report.failure = f"Array tasks and heterogeneous jobs need the JobIDRaw column; use {table.COMMAND}."
     if isinstance(error, dates.AmbiguousDate) and not report.failure:
         report.failure = f"Line {number}: {error}."
-    report.reject(f"line {number}", error, ids.raw if ids else "", values.text(row.get("cluster", "")))
+    raw_id = ids.raw if ids else ""
+    report.reject(f"line {number}", error, raw_id, values.text(row.get("cluster", "")))
 
 
-def _check(header: table.Header, report: Report) -> None:
+def _check_header(header: Header, report: Report) -> None:
     names = set(header.names)
-    if missing := [name for name, others in NEEDED.items() if names.isdisjoint([name.lower(), *others])]:
-        raise SlurmError(f"The input has no {' or '.join(missing)} column; make it with {table.COMMAND}.")
-    if missing := [name for name in WANTED if name.lower() not in names]:
+    missing = [name for name, stand_ins in NEEDED_COLUMNS.items() if names.isdisjoint([name.lower(), *stand_ins])]
+    if missing:
+        raise SlurmError(f"The input has no {' or '.join(missing)} column", f"make it with {table.COMMAND}")
+    missing = [name for name in WANTED_COLUMNS if name.lower() not in names]
+    if missing:
         report.note(f"The input has no {' or '.join(missing)} column; {table.COMMAND} gives them all.")
 
 
@@ -103,35 +115,32 @@ def _is_filled_in_step(record: Record, job: Record) -> bool:
 
 
 def _record(row: Row, ids: job_ids.Ids, calendar: dates.Calendar) -> Record:
-    def text(name: str) -> str:
-        return values.text(row.get(name, ""))
-
-    if text("alloctres").lower() not in values.NOTHING and not TRES_LIST.fullmatch(text("alloctres")):
-        raise ValueError(f"{text('alloctres')[:40]!r} is not an AllocTRES such as cpu=8,gres/gpu=2")
+    alloc_tres = _alloc_tres(row.get("alloctres", ""))
     written_elapsed = row.get("elapsedraw") or row.get("elapsed", "")
     elapsed = values.duration(written_elapsed)
     suspended = values.duration(row.get("suspended", ""))
-    times = _times(row, calendar, None if elapsed is None else elapsed + (suspended or 0))
+    lasted = None if elapsed is None else elapsed + (suspended or 0)
+    times = _times(row, calendar, lasted)
     # Elapsed leaves suspension out. A spreadsheet's 2:00 may be hours, so that form shows none.
     if suspended is None and elapsed and times.start and times.end and written_elapsed.count(":") != 1:
         unexplained = times.end - times.start - elapsed
         suspended = unexplained if unexplained > ROUNDING_SECONDS else 0
-    return Record(
-        cluster=text("cluster"),
+    record = Record(
+        cluster=values.text(row.get("cluster", "")),
         job_id=ids.raw,
         submit=times.submit or 0,
         display_id=ids.display,
-        name=text("jobname"),
-        user=text("user"),
-        account=text("account"),
-        partition=text("partition"),
-        qos=text("qos"),
+        name=values.text(row.get("jobname", "")),
+        user=values.text(row.get("user", "")),
+        account=values.text(row.get("account", "")),
+        partition=values.text(row.get("partition", "")),
+        qos=values.text(row.get("qos", "")),
         state=values.state(row.get("state", "")),
-        exit_code=text("exitcode"),
-        nodes=text("nodelist"),
-        alloc_tres=text("alloctres") if "=" in text("alloctres") else "",
-        req_tres=text("reqtres"),
-        gres_detail=text("allocgres"),
+        exit_code=values.text(row.get("exitcode", "")),
+        nodes=values.text(row.get("nodelist", "")),
+        alloc_tres=alloc_tres,
+        req_tres=values.text(row.get("reqtres", "")),
+        gres_detail=values.text(row.get("allocgres", "")),
         start=times.start,
         end=times.end,
         suspended_seconds=int(suspended or 0),
@@ -141,24 +150,41 @@ def _record(row: Row, ids: job_ids.Ids, calendar: dates.Calendar) -> Record:
         peak_memory=_peak_memory(row),
         utc_offset=times.utc_offset,
         guessed_times=times.guessed,
-        time_limit=_time_limit(row),
-    ).settle(None if elapsed is None else int(elapsed))
+        time_limit=_time_limit(row.get("timelimit", ""), row.get("timelimitraw", "")),
+    )
+    return record.settle(None if elapsed is None else int(elapsed))
+
+
+@lru_cache(maxsize=4096)
+def _alloc_tres(written: str) -> str:
+    tres = values.text(written)
+    if tres.lower() in values.NOTHING:
+        return ""
+    if not TRES_LIST.fullmatch(tres):
+        raise ValueError(f"{tres[:40]!r} is not an AllocTRES such as cpu=8,gres/gpu=2")
+    return tres
 
 
 def _times(row: Row, calendar: dates.Calendar, lasted: float | None) -> Times:
     """Reads the row's times. When clocks go back, their order and the elapsed time say which hour is meant."""
-    meanings = [calendar.moments(row.get(column, "")) or UNSET for column in date_order.TIME_COLUMNS]
-    choices = [_choice(*moments) for moments in product(*meanings)]
-    if len(choices) == 1:
-        return choices[0]
+    submits = calendar.moments(row.get("submit", "")) or UNSET
+    starts = calendar.moments(row.get("start", "")) or UNSET
+    ends = calendar.moments(row.get("end", "")) or UNSET
+    if len(submits) == len(starts) == len(ends) == 1:
+        return _choice(submits[0], starts[0], ends[0])
 
+    choices = [_choice(*moments) for moments in product(submits, starts, ends)]
     least_misfit = min(_misfit(choice, lasted) for choice in choices)
     fitting = [choice for choice in choices if _misfit(choice, lasted) == least_misfit]
-    open_columns = [name for name in date_order.TIME_COLUMNS if len({getattr(times, name) for times in fitting}) > 1]
+    guessed_columns = []
+    for column in date_order.TIME_COLUMNS:
+        meanings = {getattr(times, column) for times in fitting}
+        if len(meanings) > 1:
+            guessed_columns.append(column)
     earliest = fitting[0]
-    if earliest.submit is None and "start" in open_columns:  # the start will stand in for it
-        open_columns.insert(0, "submit")
-    earliest.guessed = ",".join(open_columns)
+    if earliest.submit is None and "start" in guessed_columns:  # the start will stand in for it
+        guessed_columns.insert(0, "submit")
+    earliest.guessed = ",".join(guessed_columns)
     return earliest
 
 
@@ -173,6 +199,7 @@ def _choice(submit: dates.Moment | None, start: dates.Moment | None, end: dates.
 
 
 def _misfit(times: Times, lasted: float | None) -> tuple[bool, float]:
+    """Ranks a choice of times: first by whether they are out of order, then by how far they miss the elapsed time."""
     known = [seconds for seconds in (times.submit, times.start, times.end) if seconds]
     is_out_of_order = known != sorted(known)
     if times.start and times.end and lasted is not None:
@@ -180,16 +207,17 @@ def _misfit(times: Times, lasted: float | None) -> tuple[bool, float]:
     return is_out_of_order, 0
 
 
-def _time_limit(row: Row) -> int | None:
-    """Seconds. None for UNLIMITED, Partition_Limit and any form that sacct does not write."""
-    written = row.get("timelimit", "")
+@lru_cache(maxsize=256)
+def _time_limit(written: str, written_minutes: str) -> int | None:
+    """Returns seconds. None for UNLIMITED, Partition_Limit and any form that sacct does not write."""
     if written.count(":") == 2 and values.DURATION.fullmatch(written):
         return int(values.duration(written) or 0) or None
-    if minutes := re.fullmatch(r"([0-9]{1,9})(\.0)?", row.get("timelimitraw", "")):
+    if minutes := re.fullmatch(r"([0-9]{1,9})(\.0)?", written_minutes):
         return int(minutes[1]) * 60 or None
     return None
 
 
 def _peak_memory(row: Row) -> int | None:
-    """Over all tasks where sacct says so; MaxRSS is only the largest task's."""
-    return values.tres(row.get("tresusageintot", ""), "").get("mem") or values.size(row.get("maxrss", "")) or None
+    """Returns bytes, over all tasks where sacct says so. MaxRSS is only the largest task's."""
+    usage = values.tres(row.get("tresusageintot", ""), memory_unit="")
+    return usage.get("mem") or values.size(row.get("maxrss", "")) or None

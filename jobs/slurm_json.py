@@ -2,24 +2,41 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobs import arrays, gres, values
 from jobs.record import ENDING, WAITING, Record, Report
 
 # Accounting stores these flags alone, as a run's last state. The empty state beneath them reads as PENDING.
 FINAL_FLAGS = ("REQUEUED", "RESIZING", "REVOKED")
-NOTHING_FOUND = {2017, 9003}  # an unknown job id, and an empty result
-ASKED = re.compile(r"(?:^|,)(?:gres[:/])?((?:gpu|shard|mps)(?::(?![0-9]+(?:,|$))[^:=,]+)?)(?:[:=]([0-9]+))?(?=,|$)")
+NOTHING_FOUND_ERRORS = {2017, 9003}  # an unknown job id, and an empty result
+# Such as gres/gpu:a100:2 in tres_per_node. The groups are gpu:a100 and 2.
+GPU_REQUEST = re.compile(
+    r"(?:^|,)(?:gres[:/])?((?:gpu|shard|mps)(?::(?![0-9]+(?:,|$))[^:=,]+)?)(?:[:=]([0-9]+))?(?=,|$)"
+)
 
 
-def errors(reply: Any) -> list[tuple[int | None, str]]:
-    """Slurm's number and words for each fault. It may report them with HTTP 200."""
-    found = []
-    for error in _list(reply, "errors"):
-        words = dict.fromkeys(filter(None, [_text(error, "error"), _text(error, "description")]))
-        found.append((_number(error, "error_number") or _number(error, "errno"), ": ".join(words) or str(error)[:200]))
-    return found
+class ReplyError(NamedTuple):
+    number: int | None
+    words: str
+
+    @property
+    def means_nothing_found(self) -> bool:
+        return self.number in NOTHING_FOUND_ERRORS
+
+
+def errors(reply: Any) -> list[ReplyError]:
+    """Returns the errors in a reply. Slurm may report them with HTTP 200."""
+    return [_reply_error(error) for error in _list(reply, "errors")]
+
+
+def _reply_error(error: Any) -> ReplyError:
+    number = _number(error, "error_number") or _number(error, "errno")
+    name = _text(error, "error")
+    description = _text(error, "description")
+    if name and description and name != description:
+        return ReplyError(number, f"{name}: {description}")
+    return ReplyError(number, name or description or str(error)[:200])
 
 
 def cluster(reply: Any) -> str:
@@ -27,38 +44,54 @@ def cluster(reply: Any) -> str:
 
 
 def records(reply: Any, report: Report, now: int = 0) -> Iterator[Record]:
-    """`now` is when Slurm was asked; without it, the reply has to show when it was made."""
-    for number, job in enumerate(_list(reply, "jobs"), 1):
+    """Yields the reply's records. `now` is when Slurm was asked; without it, the reply has to show when it was made."""
+    for position, job in enumerate(_list(reply, "jobs"), 1):
+        raw_id = str(_number(job, "job_id") or "")
+        cluster_name = _text(job, "cluster") or cluster(reply)
         try:
-            job_id = _number(job, "job_id")
-            if not job_id:
-                raise ValueError("it has no job_id")
-            record = Record(job_id=str(job_id), cluster=_text(job, "cluster") or cluster(reply), seen_at=now)
-            record.name, record.account = _text(job, "name"), _text(job, "account")
-            record.partition, record.qos, record.nodes = _text(job, "partition"), _text(job, "qos"), _text(job, "nodes")
-            record.exit_code = _exit_code(job.get("exit_code"))
+            record = _common_fields(job, raw_id, cluster_name)
             if isinstance(job.get("time"), dict):
-                yield _accounted(job, record)
+                record.seen_at = now
+                yield _from_accounting(job, record)
             else:
                 record.seen_at = now or _moment(reply, "last_update") or 0
-                yield _queued(job, record)
+                yield _from_controller(job, record)
         except ValueError as error:
-            raw_id = str(_number(job, "job_id") or "")
-            where = f"record {number} (job {raw_id or 'unknown'})"
-            report.reject(where, error, raw_id, _text(job, "cluster") or cluster(reply))
+            report.reject(f"record {position} (job {raw_id or 'unknown'})", error, raw_id, cluster_name)
 
 
-def _accounted(job: dict[str, Any], record: Record) -> Record:
+def _common_fields(job: Any, raw_id: str, cluster_name: str) -> Record:
+    """Returns a record of what accounting and the controller write alike."""
+    if not raw_id:
+        raise ValueError("it has no job_id")
+    return Record(
+        job_id=raw_id,
+        cluster=cluster_name,
+        name=_text(job, "name"),
+        account=_text(job, "account"),
+        partition=_text(job, "partition"),
+        qos=_text(job, "qos"),
+        nodes=_text(job, "nodes"),
+        exit_code=_exit_code(job.get("exit_code")),
+    )
+
+
+def _from_accounting(job: dict[str, Any], record: Record) -> Record:
     record.display_id = _display_id(
-        _number(job, "array", "job_id"), _number(job, "array", "task_id"), _text(job, "array", "task"),
-        _number(job, "het", "job_id"), _number(job, "het", "job_offset"),
-    )  # fmt: skip
+        array_id=_number(job, "array", "job_id"),
+        task_id=_number(job, "array", "task_id"),
+        waiting_tasks=_text(job, "array", "task"),
+        het_id=_number(job, "het", "job_id"),
+        het_offset=_number(job, "het", "job_offset"),
+    )
     record.user = _text(job, "user") or _text(job, "association", "user")
     record.submit = _moment(job, "time", "submission") or 0
-    record.start, record.end = _moment(job, "time", "start"), _moment(job, "time", "end")
-    record.state = _accounted_state(_at(job, "state", "current"), has_ended=record.end is not None)
+    record.start = _moment(job, "time", "start")
+    record.end = _moment(job, "time", "end")
+    record.state = _accounting_state(_at(job, "state", "current"), has_ended=record.end is not None)
     record.suspended_seconds = _number(job, "time", "suspended") or 0
-    record.alloc_tres, record.req_tres = _tres(_list(job, "tres", "allocated")), _tres(_list(job, "tres", "requested"))
+    record.alloc_tres = _tres(_list(job, "tres", "allocated"))
+    record.req_tres = _tres(_list(job, "tres", "requested"))
     record.time_limit = _time_limit(_number(job, "time", "limit"))
     steps = _list(job, "steps")
     record.cpu_seconds = _cpu_seconds(job) or sum(map(_cpu_seconds, steps)) or None
@@ -66,126 +99,194 @@ def _accounted(job: dict[str, Any], record: Record) -> Record:
     return record.settle(_number(job, "time", "elapsed"))
 
 
-def _queued(job: dict[str, Any], record: Record) -> Record:
+def _from_controller(job: dict[str, Any], record: Record) -> Record:
     record.is_accounted = False
     record.display_id = _display_id(
-        _number(job, "array_job_id"), _number(job, "array_task_id"), _text(job, "array_task_string"),
-        _number(job, "het_job_id"), _number(job, "het_job_offset"),
-    )  # fmt: skip
+        array_id=_number(job, "array_job_id"),
+        task_id=_number(job, "array_task_id"),
+        waiting_tasks=_text(job, "array_task_string"),
+        het_id=_number(job, "het_job_id"),
+        het_offset=_number(job, "het_job_offset"),
+    )
     record.user = _text(job, "user_name")
     record.submit = _moment(job, "submit_time") or 0
-    record.start, record.end = _moment(job, "start_time"), _moment(job, "end_time")
-    # Before v0.0.40 a passing flag hides the state beneath it.
-    state = _state(job.get("job_state"))
-    is_requeued = state in ENDING and (record.start or 0) < record.submit
-    record.state = {"REQUEUED": "PENDING", "RESIZING": "RUNNING"}.get(state, state)
-    record.state = "PENDING" if is_requeued or state in WAITING else record.state
-    record.alloc_tres, record.req_tres = _text(job, "tres_alloc_str"), _requested(job)
-    record.gres_detail = ",".join(filter(None, map(_text, _list(job, "gres_detail"))))
+    record.start = _moment(job, "start_time")
+    record.end = _moment(job, "end_time")
+    record.state = _controller_state(job.get("job_state"), record)
+    record.alloc_tres = _text(job, "tres_alloc_str")
+    record.req_tres = _requested_tres(job)
+    details = [_text(node_detail) for node_detail in _list(job, "gres_detail")]
+    record.gres_detail = ",".join(filter(None, details))
     record.cpus = _number(job, "cpus")
     record.time_limit = _time_limit(_number(job, "time_limit"))
-    if record.start and (changed := _moment(job, "suspend_time")):  # the last suspension or resumption
-        until = max(record.seen_at, changed) if state == "SUSPENDED" else changed
-        record.suspended_seconds = max(until - record.start - (_number(job, "pre_sus_time") or 0), 0)
-    if record.start and (resized := _moment(job, "resize_time")) and record.start < resized <= (record.end or resized):
-        record.submit = record.start = resized  # accounting starts another record there
+    record.suspended_seconds = _suspended_seconds(job, record)
+
+    resized_at = _moment(job, "resize_time") if record.start else None
+    if record.start and resized_at and record.start < resized_at <= (record.end or resized_at):
+        record.submit = record.start = resized_at  # accounting starts another record there
         record.suspended_seconds = 0
     return record.settle(None)
+
+
+def _suspended_seconds(job: dict[str, Any], record: Record) -> int:
+    """Returns the time for which a job was suspended. The controller gives only the time for which it ran."""
+    if not record.start:
+        return 0
+    changed_at = _moment(job, "suspend_time")  # the last suspension or resumption
+    if not changed_at:
+        return 0
+    until = max(record.seen_at, changed_at) if record.state == "SUSPENDED" else changed_at
+    ran_seconds = _number(job, "pre_sus_time") or 0
+    return max(until - record.start - ran_seconds, 0)
 
 
 def _time_limit(minutes: int | None) -> int | None:
     return minutes * 60 if minutes and minutes < 2**31 else None
 
 
-def _requested(job: dict[str, Any]) -> str:
-    """The TRES asked for, with the GPUs added at sites that record no GPU TRES."""
+def _requested_tres(job: dict[str, Any]) -> str:
+    """Returns the TRES asked for, with the GPUs added at sites that record no GPU TRES."""
     tres = _text(job, "tres_req_str")
     if gres.gpus(tres, ""):
         return tres
-    for scope, times in (("job", 1), ("node", _number(job, "node_count")), ("task", _number(job, "tasks"))):
-        if asked := ASKED.findall(_text(job, f"tres_per_{scope}")):
-            added = [f"gres/{kind}={int(count or 1) * (times or 1)}" for kind, count in asked]
+    multipliers = {
+        "tres_per_job": 1,
+        "tres_per_node": _number(job, "node_count") or 1,
+        "tres_per_task": _number(job, "tasks") or 1,
+    }
+    for field, multiplier in multipliers.items():
+        if requests := GPU_REQUEST.findall(_text(job, field)):
+            added = [f"gres/{name}={int(count or 1) * multiplier}" for name, count in requests]
             return ",".join(filter(None, [tres, *added]))
     return tres
 
 
-def _display_id(array: int | None, task: int | None, tasks: str, het: int | None, offset: int | None) -> str:
-    if array and task is not None:
-        return f"{array}_{task}"
-    if array and tasks:
-        return arrays.waiting_id(array, tasks)
-    return f"{het}+{offset or 0}" if het else ""
+def _display_id(
+    array_id: int | None, task_id: int | None, waiting_tasks: str, het_id: int | None, het_offset: int | None
+) -> str:
+    """Returns the id of an array task or a heterogeneous component, and "" for a plain job."""
+    if array_id and task_id is not None:
+        return f"{array_id}_{task_id}"
+    if array_id and waiting_tasks:
+        return arrays.waiting_id(array_id, waiting_tasks)
+    if het_id:
+        return f"{het_id}+{het_offset or 0}"
+    return ""
 
 
-def _accounted_state(value: Any, has_ended: bool) -> str:
-    """The state as sacct would print it: ["PENDING", "REQUEUED"] is a run that a requeue ended."""
+def _accounting_state(value: Any, has_ended: bool) -> str:
+    """Returns the state as sacct would print it: ["PENDING", "REQUEUED"] is a run that a requeue ended."""
     state = _state(value)
     if state == "PENDING" and has_ended and isinstance(value, list):
-        return next((flag for flag in FINAL_FLAGS if flag in value), state)
+        for flag in FINAL_FLAGS:
+            if flag in value:
+                return flag
+    return state
+
+
+def _controller_state(value: Any, record: Record) -> str:
+    """Returns the job's state. Before v0.0.40, a passing flag hides the state beneath it."""
+    state = _state(value)
+    is_being_requeued = state in ENDING and (record.start or 0) < record.submit
+    if is_being_requeued or state == "REQUEUED" or state in WAITING:
+        return "PENDING"
+    if state == "RESIZING":
+        return "RUNNING"
     return state
 
 
 def _state(value: Any) -> str:
-    """In a list, the state comes before its flags."""
-    words = [values.state(_text(word)) for word in (value if isinstance(value, list) else [value])]
-    return next((word for word in words if word not in ENDING), words[0] if words else "")
+    """Returns the state in a word or a list. In a list, the state comes before its flags."""
+    written = value if isinstance(value, list) else [value]
+    words = [values.state(_text(word)) for word in written]
+    for word in words:
+        if word not in ENDING:
+            return word
+    return words[0] if words else ""
 
 
 def _exit_code(value: Any) -> str:
+    """Returns "code:signal", as sacct writes it."""
     if isinstance(value, dict) and "number" not in value:
-        signal = _number(value, "signal", "id") or _number(value, "signal", "signal_id")
-        return f"{_number(value, 'return_code') or 0}:{signal or 0}"
-    status = _number(value)  # as wait() gives it
-    return "" if status is None else f"{status >> 8 & 255}:{status & 127}"
+        code = _number(value, "return_code") or 0
+        signal = _number(value, "signal", "id") or _number(value, "signal", "signal_id") or 0
+        return f"{code}:{signal}"
+    wait_status = _number(value)
+    if wait_status is None:
+        return ""
+    code = (wait_status >> 8) & 0xFF
+    signal = wait_status & 0x7F
+    return f"{code}:{signal}"
 
 
 def _tres(items: list[Any]) -> str:
-    """As sacct writes it."""
-    counts = {"/".join(filter(None, [_text(one, "type"), _text(one, "name")])): _number(one, "count") for one in items}
-    return ",".join(sorted(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in counts.items() if count))
+    """Returns a list of TRES as sacct writes it."""
+    counts = {}
+    for item in items:
+        name_parts = [_text(item, "type"), _text(item, "name")]
+        counts["/".join(filter(None, name_parts))] = _number(item, "count")
+    written = []
+    for name, count in counts.items():
+        if count:
+            unit = "M" if name == "mem" else ""
+            written.append(f"{name}={count}{unit}")
+    return ",".join(sorted(written))
 
 
-def _cpu_seconds(item: Any) -> float:
-    total = _at(item, "time", "total")
-    return (_number(total, "seconds") or 0) + (_number(total, "microseconds") or 0) / 1e6
+def _cpu_seconds(job_or_step: Any) -> float:
+    total = _at(job_or_step, "time", "total")
+    seconds = _number(total, "seconds") or 0
+    microseconds = _number(total, "microseconds") or 0
+    return seconds + microseconds / 1e6
 
 
 def _peak_memory(step: Any) -> int:
-    """Slurm files what a step used under "requested", in bytes."""
+    """Returns bytes. Slurm files what a step used under "requested"."""
     used = _list(step, "tres", "requested", "total") + _list(step, "tres", "requested", "max")
-    return max((_number(one, "count") or 0 for one in used if _text(one, "type") == "mem"), default=0)
+    sizes = [_number(item, "count") or 0 for item in used if _text(item, "type") == "mem"]
+    return max(sizes, default=0)
 
 
-def _at(value: Any, *path: str) -> Any:
+def _at(parent: Any, *path: str) -> Any:
+    """Returns the value at a path of keys, or None if the JSON has another shape."""
+    value = parent
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _list(value: Any, *path: str) -> list[Any]:
-    found = _at(value, *path)
-    return found if isinstance(found, list) else []
+def _list(parent: Any, *path: str) -> list[Any]:
+    value = _at(parent, *path)
+    return value if isinstance(value, list) else []
 
 
-def _text(value: Any, *path: str) -> str:
-    found = _at(value, *path)
-    if isinstance(found, bool):  # old versions turn a name such as "true" or "12345" into that type
-        return str(found).lower()
-    return values.text(str(found)).strip() if isinstance(found, str | int | float) else ""
+def _text(parent: Any, *path: str) -> str:
+    value = _at(parent, *path)
+    if isinstance(value, bool):  # old versions turn a name such as "true" or "12345" into that type
+        return str(value).lower()
+    if isinstance(value, str | int | float):
+        return values.text(str(value)).strip()
+    return ""
 
 
-def _number(value: Any, *path: str) -> int | None:
-    found = _at(value, *path)
-    if isinstance(found, dict):
-        found = found.get("number") if found.get("set", True) and not found.get("infinite") else None
-    if isinstance(found, str) and re.fullmatch(r"[0-9]{1,18}", found):
-        found = int(found)
-    is_number = isinstance(found, int | float) and 0 <= found < 2**62 and found not in values.UNSET_NUMBERS
-    return int(found) if is_number else None
+def _number(parent: Any, *path: str) -> int | None:
+    """Returns a number that is bare, quoted or wrapped as {"set": true, "number": 3}. None if unset or infinite."""
+    value = _at(parent, *path)
+    if isinstance(value, dict):
+        if not value.get("set", True) or value.get("infinite"):
+            return None
+        value = value.get("number")
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value):
+        value = int(value)
+    if isinstance(value, int | float) and 0 <= value < values.TOO_LARGE_NUMBER and value not in values.UNSET_NUMBERS:
+        return int(value)
+    return None
 
 
-def _moment(value: Any, *path: str) -> int | None:
-    found, written = _number(value, *path), _at(value, *path)
-    if found is None and isinstance(written, str) and written.lower() not in values.NOTHING:
+def _moment(parent: Any, *path: str) -> int | None:
+    """Returns epoch seconds, or None if the time is unset."""
+    written = _at(parent, *path)
+    seconds = _number(written)
+    if seconds is None and isinstance(written, str) and written.lower() not in values.NOTHING:
         raise ValueError(f"its {'.'.join(path)}, {written[:40]!r}, is not in epoch seconds")
-    return found or None
+    return seconds or None

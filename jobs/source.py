@@ -7,8 +7,10 @@ from typing import Protocol
 from jobs.errors import Refused, SlurmError, TooWide
 from jobs.record import Record, Report
 
-QUICK, SLOW = 15, 300  # seconds allowed for one job, and for a list
-DOWN = re.compile(r"connect|unable to contact|timed out|zero bytes|communication", re.I)
+JOB_TIMEOUT_SECONDS = 15  # for a request about one job
+LIST_TIMEOUT_SECONDS = 300
+MAX_ERROR_CHARACTERS = 300
+DOWN_WORDS = re.compile(r"connect|unable to contact|timed out|zero bytes|communication", re.I)
 
 
 @dataclass
@@ -20,9 +22,11 @@ class Queue:
 
     @classmethod
     def of(cls, cluster: str, records: list[Record]) -> "Queue":
-        """Where the reply names no cluster, its records may agree on one."""
+        """Returns the queue. Where the reply names no cluster, its records may agree on one."""
         names = {record.cluster for record in records}
-        return cls(cluster or (names.pop() if len(names) == 1 else ""), records)
+        if not cluster and len(names) == 1:
+            cluster = names.pop()
+        return cls(cluster, records)
 
 
 class Source(Protocol):
@@ -32,13 +36,13 @@ class Source(Protocol):
         """Returns if Slurm is up and lets us read jobs."""
 
     def queue(self, report: Report | None = None) -> Queue:
-        """Records that cannot be read are left out, here and in `history`, and counted in `report`."""
+        """Returns the controller's jobs. Here and in `history`, unreadable records go to `report`."""
 
     def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
-        """Every run that waited or ran in the range, whole. Raises TooWide if slurmdbd wants a shorter range."""
+        """Returns every run that waited or ran in the range, whole. Raises TooWide if slurmdbd wants less."""
 
     def job(self, job_id: str) -> Record | None:
-        """The latest run of a raw id, from the controller where that can be asked."""
+        """Returns the latest run of a raw id, from the controller where that can be asked."""
 
     def cancel(self, record: Record) -> None:
         """Asks Slurm to cancel this job, and no other task of its array.
@@ -48,41 +52,53 @@ class Source(Protocol):
         """
 
 
+def decode(raw: bytes) -> str:
+    """Returns text from Slurm itself, which passes on whatever bytes a user put in a name."""
+    return raw.decode("utf-8-sig", errors="replace")
+
+
+def one_short_line(slurm_words: str) -> str:
+    return " ".join(slurm_words.split())[:MAX_ERROR_CHARACTERS]
+
+
 def raw_id(job_id: str) -> str:
+    """Returns the id once it is known to be a bare number, and so safe in a URL or a command."""
     if not re.fullmatch(r"[1-9][0-9]{0,9}", job_id):
-        raise SlurmError(f"{job_id[:40]!r} is not a raw job id; give its number alone.")
+        raise SlurmError(f"{job_id[:40]!r} is not a raw job id", "give its number alone")
     return job_id
 
 
 def latest(records: list[Record], job_id: str, report: Report) -> Record | None:
-    """The latest run of a raw id. Asked for an array's own id, Slurm answers with all of its tasks."""
+    """Returns the latest run of a raw id. Asked for an array's own id, Slurm answers with all of its tasks."""
     for rejection in report.rejections:
         if rejection.job_id == job_id:
             raise SlurmError(f"Slurm's record of job {job_id} cannot be read, as {rejection.reason}.")
-    return max((one for one in records if one.job_id == job_id), key=lambda one: one.submit, default=None)
+    runs = [record for record in records if record.job_id == job_id]
+    return max(runs, key=lambda run: run.submit, default=None)
 
 
 def cancel_target(record: Record) -> str:
-    """The id that names this job alone: 100_3 for an array task, and else the raw id."""
+    """Returns the id that names this job alone: 100_3 for an array task, and else the raw id."""
     if "[" in record.display_id:
         raise SlurmError(
-            f"{record.job_id} stands for the waiting tasks {record.display_id}; cancel those with scancel."
+            f"{record.job_id} stands for the waiting tasks {record.display_id}", "cancel those with scancel"
         )
     if re.fullmatch(r"[0-9]+_[0-9]+", record.display_id):
         return record.display_id
     return raw_id(record.job_id)
 
 
-def cancel_refusal(record: Record, cause: str) -> Refused:
+def cancel_refusal(record: Record, slurm_words: str) -> Refused:
     return Refused(
-        f"Slurm refused to cancel job {record.display_id} ({cause}); give gpustats' Slurm user AdminLevel=Operator."
+        f"Slurm refused to cancel job {record.display_id} ({slurm_words})",
+        "give gpustats' Slurm user AdminLevel=Operator",
     )
 
 
-def check_range(cause: str) -> None:
+def check_range(slurm_words: str) -> None:
     """Raises TooWide if that is what Slurm's error says. sacct gives only the words, and no number."""
-    if "Too wide of a date range" in cause or "Query result exceeds size limit" in cause:
+    if "Too wide of a date range" in slurm_words or "Query result exceeds size limit" in slurm_words:
         raise TooWide(
-            f"slurmdbd turned down the query ({cause}); "
-            "raise MaxQueryTimeRange in slurmdbd.conf, or give gpustats' Slurm user AdminLevel=Operator."
+            f"slurmdbd turned down the query ({slurm_words})",
+            "raise MaxQueryTimeRange in slurmdbd.conf, or give gpustats' Slurm user AdminLevel=Operator",
         )

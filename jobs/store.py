@@ -1,11 +1,11 @@
 """Keeps records as `Run` rows. The caller holds the write lock."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 from django.db.models import F, QuerySet
@@ -14,10 +14,16 @@ from jobs import gres, merging
 from jobs.models import Cluster, Run
 from jobs.record import LOST, Record
 
-BATCH = 2000
+BATCH_RECORDS = 2000
 FIELDS = [column.name for column in fields(Record)]
-_values = attrgetter(*FIELDS)
-LIMIT_EXCEEDED = "54"  # the class of SQLSTATE for such faults as a value too long for its index
+_field_values = attrgetter(*FIELDS)
+LIMIT_EXCEEDED_SQLSTATE = "54"  # the class of SQLSTATE for such faults as a value too long for its index
+
+
+class _StoredRun(NamedTuple):
+    id: int
+    change: int  # a Run.Change that linking has yet to see
+    record: Record
 
 
 @dataclass
@@ -41,12 +47,12 @@ class Tally:
 
 
 def subject(job_id: str, cluster: str) -> str:
-    """What a job is called among the things that are set aside."""
+    """Returns what a job is called among the things that are set aside."""
     return f"job {job_id} on {cluster[:100]}" if cluster else f"job {job_id}"
 
 
 def store(records: Sequence[Record], tally: Tally) -> None:
-    """Stores one batch, of up to BATCH records. A record that the database refuses is set aside."""
+    """Stores one batch, of up to BATCH_RECORDS. A record that the database refuses is set aside."""
     try:
         with transaction.atomic():
             _store_all(records, tally)
@@ -63,51 +69,73 @@ def store(records: Sequence[Record], tally: Tally) -> None:
 
 
 def is_fault_of_record(error: Exception) -> bool:
-    """A database that is down, locked or full would refuse any record, and must fail the whole sync."""
+    """Whether the record is to blame. A database that is down, locked or full must fail the whole sync."""
     if not isinstance(error, OperationalError):
         return True
     sqlstate = getattr(error.__cause__, "sqlstate", None) or ""
-    return sqlstate.startswith(LIMIT_EXCEEDED)
+    return sqlstate.startswith(LIMIT_EXCEEDED_SQLSTATE)
 
 
 def _store_all(records: Sequence[Record], tally: Tally) -> None:
-    stored: dict[str, list[tuple[int, int, Record]]] = defaultdict(list)
-    ids = {record.job_id for record in records}
-    for key, change, *row in Run.objects.filter(job_id__in=ids).order_by("id").values_list("id", "change", *FIELDS):
-        record = Record(*row)
-        stored[record.job_id].append((key, change, record))
-    known = {job_id: [run for _, _, run in stored[job_id]] for job_id in ids}
-    for record in records:
-        runs = known[record.job_id]
-        if (at := merging.find(runs, record)) is None:
-            runs.append(record)
-        else:
-            runs[at] = merging.merge(runs[at], record)
-    updates, inserts = [], []
+    stored = _stored_runs({record.job_id for record in records})
+    merged = _merged_runs(stored, records)
+
+    updates = []
+    inserts = []
     changed = 0
-    for job_id in dict.fromkeys(record.job_id for record in records):
-        runs = known[job_id]
-        if len(runs) > 1:
-            merging.tidy(runs)
-        inserts += [_row(run, Run.Change.CHANGED) for run in runs[len(stored[job_id]) :]]
-        for (key, change, old), run in zip(stored[job_id], runs, strict=False):
-            if run != old:
-                news = _news(old, run)
-                changed += news == Run.Change.CHANGED
-                updates.append((*_row(run, max(change, news)), key))
+    for job_id, runs in merged.items():
+        stored_runs = stored[job_id]
+        for old, run in zip(stored_runs, runs, strict=False):
+            if run == old.record:
+                continue
+            change = _change(old.record, run)
+            if change == Run.Change.CHANGED:
+                changed += 1
+            updates.append((*_row(run, max(old.change, change)), old.id))
+        for run in runs[len(stored_runs) :]:
+            inserts.append(_row(run, Run.Change.CHANGED))
     _write(updates, inserts)
-    names = {run.cluster for runs in known.values() for run in runs} - {""}
-    Cluster.objects.bulk_create([Cluster(name=name) for name in names], ignore_conflicts=True)
+
+    clusters = {run.cluster for run in chain.from_iterable(merged.values()) if run.cluster}
+    Cluster.objects.bulk_create([Cluster(name=name) for name in clusters], ignore_conflicts=True)
     tally.read += len(records)
     tally.new += len(inserts)
     tally.changed += changed
-    tally.clusters |= {record.cluster for record in records} - {""}
+    tally.clusters |= {record.cluster for record in records if record.cluster}
     if tally.set_aside_before:
         tally.recovered |= tally.set_aside_before & {subject(record.job_id, record.cluster) for record in records}
 
 
+def _stored_runs(job_ids: set[str]) -> dict[str, list[_StoredRun]]:
+    """Returns the stored runs of each raw id."""
+    stored: dict[str, list[_StoredRun]] = {job_id: [] for job_id in job_ids}
+    rows = Run.objects.filter(job_id__in=job_ids).order_by("id").values_list("id", "change", *FIELDS)
+    for run_id, change, *field_values in rows:
+        record = Record(*field_values)
+        stored[record.job_id].append(_StoredRun(run_id, change, record))
+    return stored
+
+
+def _merged_runs(stored: dict[str, list[_StoredRun]], records: Sequence[Record]) -> dict[str, list[Record]]:
+    """Returns each raw id's runs with the records merged in. Stored runs keep their positions, and new ones follow."""
+    merged: dict[str, list[Record]] = {}
+    for record in records:
+        if record.job_id not in merged:
+            merged[record.job_id] = [old.record for old in stored[record.job_id]]
+        runs = merged[record.job_id]
+        position = merging.find(runs, record)
+        if position is None:
+            runs.append(record)
+        else:
+            runs[position] = merging.merge(runs[position], record)
+    for runs in merged.values():
+        if len(runs) > 1:
+            merging.tidy(runs)
+    return merged
+
+
 def unheard(clusters: Collection[str], since: int) -> QuerySet[Run]:
-    """Unfinished runs of which Slurm has said nothing since then."""
+    """Returns the unfinished runs of which Slurm has said nothing since then."""
     return Run.objects.filter(end=None, cluster__in=[*clusters, ""], seen_at__lt=since)
 
 
@@ -116,7 +144,8 @@ def give_up(runs: QuerySet[Run]) -> int:
     return runs.update(state=LOST, end=F("seen_at"), change=Run.Change.CHANGED)
 
 
-def _news(old: Record, run: Record) -> int:
+def _change(old: Record, run: Record) -> int:
+    """Returns how much the difference matters to linking, as a Run.Change."""
     if replace(run, seen_at=old.seen_at, is_accounted=old.is_accounted, utc_offset=old.utc_offset) != old:
         return Run.Change.CHANGED
     return Run.Change.STILL_THERE if run.seen_at != old.seen_at else Run.Change.NONE
@@ -129,14 +158,15 @@ def _has_gpus(tres: str, detail: str) -> bool:
 
 def _row(run: Record, change: int) -> tuple[Any, ...]:
     has_gpus = _has_gpus(run.alloc_tres, run.gres_detail) if run.start else _has_gpus(run.req_tres, "")
-    return (*_values(run), has_gpus, int(change))
+    return (*_field_values(run), has_gpus, int(change))
 
 
 def _write(updates: list[tuple[Any, ...]], inserts: list[tuple[Any, ...]]) -> None:
-    """In SQL, as the ORM's bulk writes take several times as long."""
-    columns, table = [connection.ops.quote_name(name) for name in (*FIELDS, "has_gpus", "change")], Run._meta.db_table
+    """Writes the rows in SQL, as the ORM's bulk writes take several times as long."""
+    table = Run._meta.db_table
+    columns = [connection.ops.quote_name(name) for name in (*FIELDS, "has_gpus", "change")]
+    assignments = ", ".join(f"{column} = %s" for column in columns)
+    placeholders = ", ".join("%s" for _ in columns)
     with connection.cursor() as cursor:
-        cursor.executemany(f"UPDATE {table} SET {' = %s, '.join(columns)} = %s WHERE id = %s", updates)
-        cursor.executemany(
-            f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(columns))})", inserts
-        )
+        cursor.executemany(f"UPDATE {table} SET {assignments} WHERE id = %s", updates)
+        cursor.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders})", inserts)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from django.conf import settings
-from django.db.models import Q
 
+from gpustats.lib.times import DAY
 from jobs import clock, store
 from jobs.errors import NotOffered, SlurmError, TooWide
 from jobs.local import Local
@@ -18,29 +18,34 @@ from jobs.rest import Rest
 from jobs.source import Queue, Source
 from jobs.unconfirmed import Doubts
 
-HOUR, DAY = 3600, 86_400
-OVERLAP = 600  # for clocks that differ, and records that reach slurmdbd late
-RECORDS_A_STEP = 5000
-SHORTEST_STEP_SECONDS = 30
-SECOND_LOOKS = 24
+HOUR = 3600
+OVERLAP_SECONDS = 600  # for clocks that differ, and records that reach slurmdbd late
+RECORDS_PER_STEP = 5000
+MIN_STEP_SECONDS = 30
+MAX_HOURS_READ_AGAIN = 24
 Lock = Callable[[], AbstractContextManager[object]]
 
 
 def configured() -> Source:
+    """Returns the source that the settings name."""
     if settings.SLURM_SOURCE == "sacct":
         return Local(settings.SLURM_CONF)
     if not settings.SLURM_SOURCE:
-        raise SlurmError("No Slurm source is set; set SLURM_SERVER for slurmrestd, or GPUSTATS_SLURM_SOURCE=sacct.")
+        raise SlurmError("No Slurm source is set", "set SLURM_SERVER for slurmrestd, or GPUSTATS_SLURM_SOURCE=sacct")
     return Rest(
-        settings.SLURM_URL, settings.SLURM_API_VERSION, settings.SLURM_API_ACCOUNT, settings.SLURM_API_TOKEN,
-        settings.SLURM_TOKEN_FILE, settings.SLURM_CA_FILE,
-    )  # fmt: skip
+        url=settings.SLURM_URL,
+        version=settings.SLURM_API_VERSION,
+        user=settings.SLURM_API_ACCOUNT,
+        token=settings.SLURM_API_TOKEN,
+        token_file=settings.SLURM_TOKEN_FILE,
+        ca_file=settings.SLURM_CA_FILE,
+    )
 
 
 def keep(records: Iterable[Record], lock: Lock, tally: store.Tally) -> None:
-    """The lock is never held while a source is being read."""
+    """Stores the records in batches, so that the lock is never held while a source is being read."""
     records = iter(records)
-    while batch := list(islice(records, store.BATCH)):
+    while batch := list(islice(records, store.BATCH_RECORDS)):
         with lock():
             store.store(batch, tally)
 
@@ -60,6 +65,7 @@ class Sync:
     longest_step: int = DAY  # that slurmdbd has not turned down
 
     def to_now(self) -> None:
+        """Reads from each cluster's cursor to now, and ends the runs that Slurm no longer speaks of."""
         with self.lock():
             now = int(time.time())
             clock.take_back_future(now)
@@ -72,23 +78,24 @@ class Sync:
                 self.faults.append(error)
         if heard and not self.doubts.is_controller_down:
             with self.lock():
-                store.give_up(store.unheard(heard, now - OVERLAP))
-        self._raise()
+                store.give_up(store.unheard(heard, now - OVERLAP_SECONDS))
+        self._raise_first_fault()
 
     def between(self, start: int, end: int) -> None:
+        """Reads a range of the past, and leaves the cursors alone."""
         self._read_queue()
         for cluster in self.clusters or [""]:
             try:
                 self._read_range(cluster, start, min(end, int(time.time())))
             except NotOffered:
                 self.faults.append(
-                    NotOffered("Slurm offers no accounting; load past jobs with `gpustats import-jobs`.")
+                    NotOffered("Slurm offers no accounting", "load past jobs with `gpustats import-jobs`")
                 )
             except SlurmError as error:
                 self.faults.append(error)
-        self._raise()
+        self._raise_first_fault()
 
-    def _raise(self) -> None:
+    def _raise_first_fault(self) -> None:
         if self.faults:
             raise self.faults[0]
 
@@ -112,31 +119,42 @@ class Sync:
     @property
     def named(self) -> set[str]:
         """The clusters that Slurm has named in this pass."""
-        own = {self.queue.cluster} if self.queue else set()
-        return (self.tally.clusters | own) - {""}
+        names = set(self.tally.clusters)
+        if self.queue:
+            names.add(self.queue.cluster)
+        return names - {""}
 
     def _advance(self, cluster: str, now: int) -> set[str]:
-        """Returns the clusters that are now up to date."""
-        rows = Cluster.objects.filter(Q(name=cluster) if cluster else Q()).exclude(synced_until=None)
+        """Reads from the cluster's cursor to now. Returns the clusters that are then up to date."""
+        rows = Cluster.objects.exclude(synced_until=None)
+        if cluster:
+            rows = rows.filter(name=cluster)
         cursors = dict(rows.values_list("name", "synced_until"))
         cursor = max((until or 0 for until in cursors.values()), default=now - DAY)
         followed = {name for name, until in cursors.items() if until == cursor}
 
         def names() -> set[str]:
+            """With no cluster given, each reply may name more."""
             return {cluster} if cluster else followed | self.named
 
         try:
-            for reached in self._steps(cluster, min(cursor, now) - OVERLAP, now):
-                self._move(names(), reached)
+            for reached in self._steps(cluster, min(cursor, now) - OVERLAP_SECONDS, now):
+                self._move_cursors(names(), reached)
             if not self.doubts.is_controller_down:
                 self._look_again(cluster, names(), now)
         except NotOffered:
-            if self.queue is None or cluster not in ("", self.queue.cluster or cluster):
+            if not self._has_heard_controller(cluster):
                 raise
-            self._move(names(), now)  # the controller is all there is
+            self._move_cursors(names(), now)  # the controller is all there is
         return names()
 
-    def _move(self, names: set[str], until: int) -> None:
+    def _has_heard_controller(self, cluster: str) -> bool:
+        """Whether a controller answered that may be this cluster's."""
+        if self.queue is None:
+            return False
+        return not cluster or self.queue.cluster in ("", cluster)
+
+    def _move_cursors(self, names: set[str], until: int) -> None:
         if self.doubts.is_controller_down:
             return  # the running jobs' time is not in the figures, and slurmdbd has yet to hear of others
         self.link()
@@ -145,7 +163,7 @@ class Sync:
                 Cluster.objects.update_or_create(name=name, defaults={"synced_until": until})
 
     def _steps(self, cluster: str, start: int, end: int) -> Iterator[int]:
-        """Yields how far it has come. Steps lengthen while they hold few records, as far as slurmdbd allows."""
+        """Reads the range, yielding how far it is. Steps grow while they hold few records, if slurmdbd allows."""
         step = HOUR
         while start < end:
             step = min(step, self.longest_step)
@@ -154,18 +172,22 @@ class Sync:
                 count = self._read_history(cluster, start, reached + 1)
             except TooWide:
                 self.longest_step = (reached - start) // 2
-                if self.longest_step < SHORTEST_STEP_SECONDS:
+                if self.longest_step < MIN_STEP_SECONDS:
                     self.longest_step = DAY  # for the next cluster
                     raise
                 continue
             yield reached
             start = reached
-            step = step * 2 if count < RECORDS_A_STEP else max(step // 2, HOUR // 4)
+            step = step * 2 if count < RECORDS_PER_STEP else max(step // 2, HOUR // 4)
 
     def _look_again(self, cluster: str, names: set[str], now: int) -> None:
-        """A run may have ended before the range that was read: it came from a file, or slurmdbd heard of it late."""
-        runs = store.unheard(names, now - OVERLAP).values_list("start", "submit")
-        for hour in sorted({(start or submit) // HOUR * HOUR for start, submit in runs})[-SECOND_LOOKS:]:
+        """Reads the hours in which the unheard runs began.
+
+        Such a run may have ended before the range that was read: it came from a file, or slurmdbd heard of it late.
+        """
+        runs = store.unheard(names, now - OVERLAP_SECONDS).values_list("start", "submit")
+        hours = {(start or submit) // HOUR * HOUR for start, submit in runs}
+        for hour in sorted(hours)[-MAX_HOURS_READ_AGAIN:]:
             self._read_range(cluster, hour, hour + HOUR)
 
     def _read_range(self, cluster: str, start: int, end: int) -> None:
@@ -175,25 +197,28 @@ class Sync:
     def _read_history(self, cluster: str, start: int, end: int) -> int:
         report = Report()
         records = self.source.history(start, end, cluster, report)
-        self.tally.set_aside |= self.doubts.limit(records, self._own_cluster(records))
+        self.tally.set_aside |= self.doubts.limit(records, self._controller_cluster(records))
         self._keep(records, report, cluster)
         return len(records)
 
-    def _own_cluster(self, records: list[Record]) -> str | None:
-        """The cluster of the controller that answered. Old versions name none when their queue is empty."""
+    def _controller_cluster(self, records: list[Record]) -> str | None:
+        """Returns the cluster of the controller that answered. Old versions name none when their queue is empty."""
         if self.queue is None:
             return None
         if self.queue.cluster:
             return self.queue.cluster
         names = self.named | {record.cluster for record in records}
-        return names.pop() if len(names) == 1 and len(self.clusters) < 2 else None
+        if len(names) == 1 and len(self.clusters) <= 1:
+            return names.pop()
+        return None
 
     def _keep(self, records: list[Record], report: Report, cluster: str) -> None:
         """Stores what could be read of one reply, and sets the rest aside."""
         keep(records, self.lock, self.tally)
         for rejection in report.rejections:
             if self._is_followed(rejection.cluster):
-                self.tally.set_aside[store.subject(rejection.job_id, rejection.cluster or cluster)] = rejection.reason
+                subject = store.subject(rejection.job_id, rejection.cluster or cluster)
+                self.tally.set_aside[subject] = rejection.reason
         if unlisted := report.bad - len(report.rejections):
             reason = f"{unlisted} records of one reply name no job, or are too many to list; {report.faults[0]}"
             self.tally.set_aside[f"other records of {cluster or 'Slurm'}"] = reason

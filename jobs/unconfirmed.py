@@ -8,7 +8,7 @@ from jobs.record import Record, Report
 from jobs.source import Queue
 
 # A job that began after the queue was read is not in it, and Slurm's clock may be ahead of ours.
-YOUNG_SECONDS = 600
+YOUNG_RUN_SECONDS = 600
 RUNAWAY_FIX = "See `sacctmgr show runawayjobs`."
 
 
@@ -26,28 +26,28 @@ class Doubts:
         self.unreadable_ids = {rejection.job_id for rejection in report.rejections}
         self.heard_at = time.time()
 
-    def limit(self, records: list[Record], own_cluster: str | None) -> dict[str, str]:
+    def limit(self, records: list[Record], controller_cluster: str | None) -> dict[str, str]:
         """Keeps runs that may be over from growing. Returns the runaways with GPUs: the reason, by subject."""
         reasons = {}
         for record in records:
             if self.is_controller_down and record.end is None:
                 _do_not_prolong(record)
                 continue
-            reason = self._limit_runaway(record, own_cluster)
+            reason = self._limit_runaway(record, controller_cluster)
             if reason and gres.gpus(record.alloc_tres, record.gres_detail):
                 reasons[store.subject(record.job_id, record.cluster)] = f"{reason} {RUNAWAY_FIX}"
         return reasons
 
-    def _limit_runaway(self, record: Record, own_cluster: str | None) -> str:
-        """Returns why the run is a runaway, or "" if it is none."""
-        if record.end is not None or record.cluster != own_cluster:
+    def _limit_runaway(self, record: Record, controller_cluster: str | None) -> str:
+        """Returns why the run is a runaway, or "" if it is not."""
+        if record.end is not None or record.cluster != controller_cluster:
             # No controller can be asked, so its time limit is all there is to go by.
             runaways.mark(record)
             return runaways.explain(record) if record.is_runaway else ""
         if self._is_held(record):
             return ""
         _do_not_prolong(record)
-        if record.start is None or record.start > self.heard_at - YOUNG_SECONDS:
+        if record.start is None or record.start > self.heard_at - YOUNG_RUN_SECONDS:
             return ""
         return (
             "Accounting shows it running, but the controller does not hold it, "

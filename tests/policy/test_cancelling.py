@@ -162,7 +162,7 @@ def test_a_cancel_without_an_answer_is_unknown_until_the_task_confirms_it(slurm,
 
 
 def test_a_cancel_that_times_out_is_unknown(slurm, admin, monkeypatch):
-    monkeypatch.setattr("jobs.source.QUICK", 1)
+    monkeypatch.setattr("jobs.source.JOB_TIMEOUT_SECONDS", 1)
     slurm.spoil_reply = lambda status, body: time.sleep(2) or (status, body)
     assert "Result unknown" in press(admin, "101")
     assert "did not answer in time" in Action.objects.get().detail
