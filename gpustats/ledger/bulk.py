@@ -15,7 +15,7 @@ ROWS_AT_ONCE = 5000
 
 @contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """Millions of short-lived lists make the collector take most of the time, and none of them is in a cycle."""
+    """Pauses the collector, which would spend most of the time on short-lived lists that form no cycle."""
     gc.disable()
     try:
         yield
@@ -31,20 +31,32 @@ def batches(items: Iterable[T], size: int = ROWS_AT_ONCE) -> Iterator[list[T]]:
 
 def write(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], key: Sequence[str] = ()) -> None:
     """Inserts rows; with a `key`, one that exists is updated."""
-    quote = connection.ops.quote_name
-    names = ", ".join(map(quote, columns))
-    changes = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in columns if name not in key)
-    conflict = f"ON CONFLICT ({', '.join(map(quote, key))}) DO UPDATE SET {changes}" if key else ""
+    names = _quoted(columns)
+    insert = f"INSERT INTO {table} ({names})"
+    on_conflict = _on_conflict(columns, key)
     with connection.cursor() as cursor:
         for batch in batches(rows):
             if connection.vendor == "postgresql":
                 # One JSON parameter is several times quicker than a parameter for each value.
-                records = orjson.dumps([dict(zip(columns, row, strict=True)) for row in batch], default=_bytea)
-                source = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s)"
-                cursor.execute(f"INSERT INTO {table} ({names}) {source} {conflict}", [records.decode()])
+                records = [dict(zip(columns, row, strict=True)) for row in batch]
+                records_json = orjson.dumps(records, default=_bytea).decode()
+                select = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s)"
+                cursor.execute(f"{insert} {select} {on_conflict}", [records_json])
             else:
-                marks = ", ".join(["%s"] * len(columns))
-                cursor.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks}) {conflict}", batch)
+                placeholders = ", ".join(["%s"] * len(columns))
+                cursor.executemany(f"{insert} VALUES ({placeholders}) {on_conflict}", batch)
+
+
+def _on_conflict(columns: Sequence[str], key: Sequence[str]) -> str:
+    if not key:
+        return ""
+    other_names = [connection.ops.quote_name(column) for column in columns if column not in key]
+    assignments = ", ".join(f"{name} = excluded.{name}" for name in other_names)
+    return f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {assignments}"
+
+
+def _quoted(columns: Sequence[str]) -> str:
+    return ", ".join(connection.ops.quote_name(column) for column in columns)
 
 
 def _bytea(value: bytes) -> str:

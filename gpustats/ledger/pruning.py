@@ -13,18 +13,29 @@ from jobs.models import Run
 
 
 def prune() -> None:
-    if days := settings.KEEP_TIMELINE_DAYS:
-        # Findings come from timelines, so those of jobs that await their review are spared.
-        awaited = Job.objects.filter(review__is_due=True).aggregate(first=Min("start"))["first"] or times.LATEST
-        _delete(Timeline.objects.filter(start__lt=min(time.time() - days * times.DAY, awaited) // HOUR * HOUR))
-    if days := settings.KEEP_CPU_JOB_DAYS:
-        old = Run.objects.filter(has_gpus=False, change=Run.Change.NONE, end__lt=time.time() - days * times.DAY)
-        # Where Slurm records no GPUs, a job that we measured looks CPU-only too.
-        _delete(old.filter(~Exists(Job.objects.filter(raw_id=OuterRef("job_id"), end__gte=OuterRef("submit")))))
+    if settings.KEEP_TIMELINE_DAYS:
+        _prune_timelines(before=time.time() - settings.KEEP_TIMELINE_DAYS * times.DAY)
+    if settings.KEEP_CPU_JOB_DAYS:
+        _prune_cpu_runs(before=time.time() - settings.KEEP_CPU_JOB_DAYS * times.DAY)
+
+
+def _prune_timelines(before: float) -> None:
+    # Findings come from timelines, so those of jobs that await their review are spared.
+    unreviewed_from = Job.objects.filter(review__is_due=True).aggregate(first=Min("start"))["first"]
+    if unreviewed_from:
+        before = min(before, unreviewed_from)
+    _delete(Timeline.objects.filter(start__lt=before // HOUR * HOUR))
+
+
+def _prune_cpu_runs(before: float) -> None:
+    old_runs = Run.objects.filter(has_gpus=False, change=Run.Change.NONE, end__lt=before)
+    # Where Slurm records no GPUs, a job that we measured looks CPU-only too.
+    gpu_jobs = Job.objects.filter(raw_id=OuterRef("job_id"), end__gte=OuterRef("submit"))
+    _delete(old_runs.filter(~Exists(gpu_jobs)))
 
 
 def _delete(rows: QuerySet[Timeline] | QuerySet[Run]) -> None:
-    """In batches, so that capture never waits long for the lock."""
+    """Deletes rows in batches, so that capture never waits long for the lock."""
     for batch in bulk.batches(list(rows.values_list("id", flat=True))):
         with lock.writing():
             rows.filter(id__in=batch).delete()

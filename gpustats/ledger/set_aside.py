@@ -10,19 +10,18 @@ from gpustats.ledger.models import SetAside
 from gpustats.lib import times
 
 MAX_TEXT_CHARACTERS = 300
-KEPT_DAYS = 90  # after it was last met: long enough to explain a quarter's bills
+KEEP_NOTE_DAYS = 90  # after it was last met: long enough to explain a quarter's bills
 
 
 def add(kind: SetAside.Kind, reasons: Mapping[str, str]) -> None:
     """Notes each subject with its reason. A subject that is met again still counts once."""
     now = time.time()
-    storable = {_storable(subject): _storable(reason) for subject, reason in reasons.items()}
-    rows = [
-        SetAside(kind=kind, subject=subject, reason=reason, first_seen=now, last_seen=now)
-        for subject, reason in storable.items()
-    ]
+    notes = {}  # by subject, since two may be the same once they are cut short
+    for subject, reason in reasons.items():
+        note = SetAside(kind=kind, subject=_storable(subject), reason=_storable(reason), first_seen=now, last_seen=now)
+        notes[note.subject] = note
     SetAside.objects.bulk_create(
-        rows, update_conflicts=True, unique_fields=["kind", "subject"], update_fields=["reason", "last_seen"]
+        notes.values(), update_conflicts=True, unique_fields=["kind", "subject"], update_fields=["reason", "last_seen"]
     )
 
 
@@ -37,8 +36,9 @@ def remove(kind: SetAside.Kind, subjects: Iterable[str]) -> None:
 
 def counts(since: float = 0) -> dict[SetAside.Kind, int]:
     """Counts the notes of each kind that were last met at or after a time."""
-    stored = dict(SetAside.objects.filter(last_seen__gte=since).values_list("kind").annotate(Count("id")))
-    return {kind: stored.get(kind, 0) for kind in SetAside.Kind}
+    notes = SetAside.objects.filter(last_seen__gte=since)
+    count_by_kind = dict(notes.values_list("kind").annotate(Count("id")))
+    return {kind: count_by_kind.get(kind, 0) for kind in SetAside.Kind}
 
 
 def latest(per_kind: int) -> list[SetAside]:
@@ -51,9 +51,9 @@ def latest(per_kind: int) -> list[SetAside]:
 
 def prune() -> None:
     """Drops the notes of subjects that have not been met for a long time."""
-    SetAside.objects.filter(last_seen__lt=time.time() - KEPT_DAYS * times.DAY).delete()
+    SetAside.objects.filter(last_seen__lt=time.time() - KEEP_NOTE_DAYS * times.DAY).delete()
 
 
 def _storable(text: str) -> str:
-    """Short and printable, since the text may be the very thing that the database refused."""
+    """Returns text short and printable, since it may be the very thing that the database refused."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:MAX_TEXT_CHARACTERS])

@@ -18,17 +18,17 @@ MAX_ERROR_CHARACTERS = 1000
 @contextmanager
 def recorded(name: str) -> Iterator[None]:
     """Records the outcome of the work inside. Enter it first, so that no step can fail unseen."""
-    began = time.time()
+    started_at = time.time()
     try:
         yield
     except Exception as error:
         with suppress(DatabaseError):  # it may be the database that failed
             if not connection.in_atomic_block:
                 connection.close_if_unusable_or_obsolete()
-            _count_run(name, started_at=began, error=_describe(error), failures=F("failures") + 1)
+            _count_run(name, started_at=started_at, error=_describe(error), failures=F("failures") + 1)
         raise
     now = time.time()
-    _count_run(name, started_at=began, succeeded_at=now, seconds=now - began, error="")
+    _count_run(name, started_at=started_at, succeeded_at=now, seconds=now - started_at, error="")
 
 
 def _count_run(name: str, **outcome: object) -> None:
@@ -38,7 +38,7 @@ def _count_run(name: str, **outcome: object) -> None:
 
 
 def _describe(error: Exception) -> str:
-    """Never empty, which would read as success, and always text that the database takes."""
+    """Returns a message that the database takes. It is never empty, which would read as success."""
     message = redact(str(error)).strip() or type(error).__name__
     return "".join(letter if letter.isprintable() else " " for letter in message[:MAX_ERROR_CHARACTERS])
 
@@ -47,10 +47,13 @@ def claim(name: str, every: float) -> float:
     """Returns 0 to one caller in any `every` seconds, and to the others how long to wait."""
     task, _ = Task.objects.get_or_create(name=name)
     now = time.time()
-    if now - every < task.started_at <= now + every:
+    was_claimed_lately = now - every < task.started_at <= now + every  # any later, and a clock was ahead
+    if was_claimed_lately:
         return min(task.started_at + every - now, every)
-    return 0 if Task.objects.filter(name=name, started_at=task.started_at).update(started_at=now) else every
+    is_first = Task.objects.filter(name=name, started_at=task.started_at).update(started_at=now)
+    return 0 if is_first else every
 
 
 def release(name: str) -> None:
+    """Gives up a claim, so that the next caller need not wait."""
     Task.objects.filter(name=name).update(started_at=0)

@@ -13,7 +13,7 @@ from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError, first_line
 
 logger = logging.getLogger(__name__)
-BUDGET = 20  # seconds, for each part
+BUDGET_PER_PART_SECONDS = 20
 
 
 def catch_up(budget: float = math.inf) -> None:
@@ -34,15 +34,16 @@ def catch_up(budget: float = math.inf) -> None:
                     logger.exception("Upkeep failed at %s", name)
                 failures.append(f"{name} ({first_line(error) or type(error).__name__})")
         if failures:
-            raise UserError(f"Upkeep failed at {' and '.join(failures)}; fix that, and its next run catches up.")
+            raise UserError(f"Upkeep failed at {' and '.join(failures)}", "fix that, and its next run catches up")
 
 
 def on_schedule() -> None:
-    catch_up(BUDGET)
+    catch_up(BUDGET_PER_PART_SECONDS)
 
 
 def _prune_hourly() -> None:
-    if task_status.claim("prune", HOUR):
+    seconds_to_wait = task_status.claim("prune", HOUR)
+    if seconds_to_wait:
         return
     try:
         set_aside.prune()

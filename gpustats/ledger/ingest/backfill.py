@@ -6,77 +6,94 @@ import time
 from collections.abc import Iterator
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.accounting.window import Window
 from gpustats.ledger import bulk, lock, set_aside
 from gpustats.ledger.ingest import fetch, store
 from gpustats.ledger.ingest.clock import Clock
+from gpustats.ledger.ingest.store import HourRead
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, SetAside
 from gpustats.lib.errors import UserError
 from gpustats.telemetry.reader import Reader
 
-LONGEST_YEARS = 10
-LARGE = 100  # nodes
-HOURS_AT_ONCE = 4
+LONGEST_RANGE_YEARS = 10
+LARGE_CLUSTER_NODES = 100
+HOURS_AT_ONCE = 4  # of a large cluster
 
 
 def whole_hours(start: float, end: float) -> list[int]:
+    """Returns the start of each hour that a range touches, up to what can be read by now."""
     if start >= end:
-        raise UserError("The range is empty; --from must be earlier than --to.")
+        raise UserError("The range is empty", "--from must be earlier than --to")
+    first_hour = int(start // HOUR) * HOUR
     end = min(end, time.time() - fetch.LAG)
-    if start // HOUR * HOUR >= end:
-        raise UserError("The range is in the future; give an earlier --from.")
-    if end - start > LONGEST_YEARS * 366 * 24 * HOUR:
-        raise UserError(f"The range is over {LONGEST_YEARS} years; give a later --from.")
-    return list(range(int(start) // HOUR * HOUR, math.ceil(end), HOUR))
+    if first_hour >= end:
+        raise UserError("The range is in the future", "give an earlier --from")
+    if end - start > LONGEST_RANGE_YEARS * 366 * 24 * HOUR:
+        raise UserError(f"The range is over {LONGEST_RANGE_YEARS} years", "give a later --from")
+    return list(range(first_hour, math.ceil(end), HOUR))
 
 
-def unread(source: Reader, hours: list[int]) -> list[int]:
+def unread(reader: Reader, hours: list[int]) -> list[int]:
     """Leaves out the hours that already gave data from this server and filter."""
-    read = Hour.objects.filter(start__range=(hours[0], hours[-1])).values_list("start", "sources")
-    done = {start for start, sources in read if source.fingerprint in sources}
+    stored = Hour.objects.filter(start__range=(hours[0], hours[-1])).values_list("start", "sources")
+    done = {start for start, sources in stored if reader.fingerprint in sources}
     return [hour for hour in hours if hour not in done]
 
 
-def backfill(source: Reader, hours: list[int], overwrite: bool = False, pause: float = 0) -> Iterator[tuple[int, bool]]:
+def backfill(reader: Reader, hours: list[int], overwrite: bool = False, pause: float = 0) -> Iterator[tuple[int, bool]]:
     """Yields each hour once it is stored, with whether Prometheus had samples for it."""
     if not hours:
         return
     clock = Clock()
-    reached = clock.now() - fetch.LAG
-    yield from ((hour, False) for hour in hours if hour >= reached)  # this host's clock is ahead
-    for reads in _together(_read(source, clock, [hour for hour in hours if hour < reached], pause)):
-        done = [(window.hour, bool(window.nodes)) for window, _ in reads]
+    readable_until = clock.now() - fetch.LAG
+    readable_hours = []
+    for hour in hours:
+        if hour < readable_until:
+            readable_hours.append(hour)
+        else:
+            yield hour, False  # this host's clock is ahead of Prometheus's
+
+    for reads in _in_batches(_read(reader, clock, readable_hours, pause)):
+        # Before storing, which takes out of a window the nodes that are better as they are stored.
+        outcomes = [(read.window.hour, bool(read.window.nodes)) for read in reads]
         with bulk.no_garbage_collection(), lock.writing() as state:
             store.replace_several(state, reads, Changes(), overwrite)
-            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
-        yield from done
+            set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
+        yield from outcomes
 
 
-def _read(source: Reader, clock: Clock, hours: list[int], pause: float) -> Iterator[tuple[Window, str]]:
-    def request(hour: int) -> fetch.Request:
-        now = clock.now()
-        end = max(min(hour + HOUR, now - fetch.LAG), hour + 1)
-        return dataclasses.replace(fetch.request(source, hour, end), made_at=now)
-
-    ahead = None
+def _read(reader: Reader, clock: Clock, hours: list[int], pause: float) -> Iterator[HourRead]:
+    """Reads hours in turn. Unless it is to pause between them, it asks for the next while it works on one."""
+    next_request = None
     for index, hour in enumerate(hours):
-        time.sleep(pause if index else 0)
-        asked = ahead or request(hour)
-        ahead = request(hours[index + 1]) if index + 1 < len(hours) and not pause else None
-        yield fetch.receive(source, asked), source.fingerprint if asked.is_final else ""
+        if index:
+            time.sleep(pause)
+        request = next_request or _request(reader, clock, hour)
+        next_request = None
+        if index + 1 < len(hours) and not pause:
+            next_request = _request(reader, clock, hours[index + 1])
+        window = fetch.receive(reader, request)
+        source = reader.fingerprint if request.is_final else ""
+        yield HourRead(window, source)
 
 
-def _together(reads: Iterator[tuple[Window, str]]) -> Iterator[list[tuple[Window, str]]]:
-    """A large cluster's hours are stored a few at a time; a small one's gain nothing by waiting."""
-    waiting: list[tuple[Window, str]] = []
+def _request(reader: Reader, clock: Clock, hour: int) -> fetch.Request:
+    now = clock.now()
+    end = min(hour + HOUR, now - fetch.LAG)
+    request = fetch.request(reader, hour, max(end, hour + 1))
+    return dataclasses.replace(request, made_at=now)
+
+
+def _in_batches(reads: Iterator[HourRead]) -> Iterator[list[HourRead]]:
+    """Groups a large cluster's hours, to be stored a few at a time. A small one's gain nothing by waiting."""
+    batch: list[HourRead] = []
     try:
         for read in reads:
-            waiting.append(read)
-            if len(waiting) == HOURS_AT_ONCE or len(read[0].nodes) < LARGE:
-                yield waiting
-                waiting = []
+            batch.append(read)
+            if len(batch) == HOURS_AT_ONCE or len(read.window.nodes) < LARGE_CLUSTER_NODES:
+                yield batch
+                batch = []
     except UserError:
-        yield waiting  # what was read before Prometheus failed
+        yield batch  # what was read before Prometheus failed
         raise
-    yield waiting
+    yield batch

@@ -1,4 +1,4 @@
-"""Capture: append what lies past the cursor, then settle the hours that have closed."""
+"""Capture: appends what lies past the cursor, then settles the hours that have closed."""
 
 import math
 import time
@@ -9,6 +9,7 @@ from django.conf import settings
 
 from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
+from gpustats.accounting.window import Window
 from gpustats.ledger import bulk, lock, set_aside, task_status
 from gpustats.ledger.ingest import fetch, progress, store
 from gpustats.ledger.ingest.clock import Clock
@@ -17,86 +18,138 @@ from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, Job, SetAside
 from gpustats.telemetry.reader import Reader
 
-SHORTEST_REHEARSAL = 300
+SHORTEST_REHEARSAL_SECONDS = 300
+SHORTEST_BUDGET_SECONDS = 10
+SPARE_SECONDS = 10  # of the interval between scheduled captures, for the step that is under way
 
 
 @dataclass(frozen=True)
 class Outcome:
-    captured: int
+    """Numbers of jobs, under the names that the original's reply has."""
+
+    captured: int  # new
     updated: int
     marked_complete: int
 
 
 def capture(budget: float = math.inf) -> Outcome:
-    """Works in steps of an hour at most, each its own transaction, and starts none after `budget` seconds."""
-    deadline, changes = time.monotonic() + budget, Changes()
-    with task_status.recorded("capture"), fetch.reader() as source:
+    """Brings the ledger up to date with Prometheus.
+
+    It works in steps of an hour at most, each its own transaction. After `budget` seconds it leaves the rest.
+    """
+    deadline = time.monotonic() + budget
+    changes = Changes()
+    with task_status.recorded("capture"), fetch.reader() as reader:
         now = Clock().now()
         progress.take_back_future(now, changes)
-        target = now - fetch.LAG
-        while (cursor := lock.state().cursor or _first_start(target)) < target:
-            _step(source, cursor, target, changes)
-            if time.monotonic() > deadline:
-                break
-        due = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER_SECONDS)
-        for count, hour in enumerate(due.order_by("start").values_list("start", flat=True)):
-            if count and time.monotonic() > deadline:
-                break
-            _settle(source, hour, changes)
-    return Outcome(len(changes.created), len(changes.updated - changes.created), len(changes.completed))
+        _move_cursor(reader, now - fetch.LAG, deadline, changes)
+        _settle_closed_hours(reader, now, deadline, changes)
+    return Outcome(
+        captured=len(changes.created),
+        updated=len(changes.updated - changes.created),
+        marked_complete=len(changes.completed),
+    )
 
 
 def on_schedule() -> None:
-    capture(budget=max(settings.CAPTURE_INTERVAL - 10, 10))
+    capture(budget=max(settings.CAPTURE_INTERVAL - SPARE_SECONDS, SHORTEST_BUDGET_SECONDS))
 
 
-def _first_start(target: int) -> int:
+def _move_cursor(reader: Reader, target: int, deadline: float, changes: Changes) -> None:
+    while True:
+        cursor = lock.state().cursor or _first_cursor(target)
+        if cursor >= target:
+            return
+        _step(reader, cursor, target, changes)
+        if time.monotonic() > deadline:
+            return
+
+
+def _first_cursor(target: int) -> int:
+    """Returns where the first capture starts: at the beginning of the hour before."""
     return (target - HOUR) // HOUR * HOUR
 
 
-def _step(source: Reader, cursor: int, target: int, changes: Changes) -> None:
-    hour = cursor // HOUR * HOUR
-    end = min(hour + HOUR, target)
-    record = Hour.objects.filter(start=hour).first() or Hour(hour, read_until=hour)
+def _step(reader: Reader, cursor: int, target: int, changes: Changes) -> None:
+    """Reads the rest of the cursor's hour, up to `target`, and moves the cursor past it."""
+    hour = store.hour_row(cursor // HOUR * HOUR)
+    end = min(hour.start + HOUR, target)
     window = None
-    if fetch.is_closed(hour, target + fetch.LAG):
-        if source.fingerprint not in record.sources:
-            _settle(source, hour, changes)
-    elif record.read_until < end:
-        margin = fetch.HOUR_MARGIN_SECONDS
-        if end - record.read_until < fetch.HOUR_MARGIN_SECONDS:
-            margin = fetch.margin_for(lock.state().longest_interval)
-        window = fetch.receive(source, fetch.request(source, record.read_until, end, margin))
+    if fetch.is_closed(hour.start, target + fetch.LAG):
+        if reader.fingerprint not in hour.sources:
+            _settle(reader, hour.start, changes)
+    elif hour.read_until < end:
+        window = _read_window(reader, hour.read_until, end)
+
     with bulk.no_garbage_collection(), lock.writing() as state:
         if window:
             store.append(state, window, changes)
-            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
+            set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
         if state.cursor in (None, cursor):  # else another process has moved it
-            state.cursor = max(min(Hour.objects.get(start=hour).read_until, target), cursor)
+            hour.refresh_from_db()
+            reached = min(hour.read_until, target)
+            state.cursor = max(reached, cursor)
 
 
-def _settle(source: Reader, hour: int, changes: Changes) -> None:
-    was_settled = Hour.objects.filter(start=hour, is_settled=True).exists
-    before = was_settled()
-    window = fetch.receive(source, fetch.request(source, hour, hour + HOUR))
+def _read_window(reader: Reader, start: int, end: int) -> Window:
+    """Reads a window. The usual one is a minute long, and the full margin would be most of its samples."""
+    margin = fetch.HOUR_MARGIN_SECONDS
+    if end - start < margin:
+        margin = fetch.margin_for(lock.state().longest_interval)
+    return fetch.receive(reader, fetch.request(reader, start, end, margin))
+
+
+def _settle_closed_hours(reader: Reader, now: int, deadline: float, changes: Changes) -> None:
+    """Settles the oldest even if the deadline has passed, so that a slow site does not fall behind for good."""
+    closed = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER_SECONDS)
+    for hour in closed.order_by("start").values_list("start", flat=True):
+        _settle(reader, hour, changes)
+        if time.monotonic() > deadline:
+            return
+
+
+def _settle(reader: Reader, hour: int, changes: Changes) -> None:
+    """Reads a closed hour whole, with any samples that came late, in place of what was appended to it."""
+    was_settled = _is_settled(hour)
+    window = fetch.receive(reader, fetch.request(reader, hour, hour + HOUR))
     with bulk.no_garbage_collection(), lock.writing() as state:
-        if was_settled() == before:  # else a second scheduler got there first
-            store.replace(state, window, changes, source.fingerprint)
-            set_aside.add(SetAside.Kind.SERIES, source.take_unreadable())
+        if _is_settled(hour) == was_settled:  # else a second scheduler got there first
+            store.replace(state, window, changes, reader.fingerprint)
+            set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
+
+
+def _is_settled(hour: int) -> bool:
+    return Hour.objects.filter(start=hour, is_settled=True).exists()
 
 
 def rehearse() -> list[tuple[Job, bool]]:
-    """The jobs that a capture would find, each with whether it is new. Their figures are of the unread time alone."""
-    matches: dict[tuple[str, str], Match] = defaultdict(Match)
-    with fetch.reader() as source:
+    """Returns the jobs that a capture would find, each with whether it is new, and stores nothing.
+
+    Their figures are of the unread time alone.
+    """
+    with fetch.reader() as reader:
         target = Clock().now() - fetch.LAG
-        start = min(max(lock.state().cursor or 0, _first_start(target)), target - SHORTEST_REHEARSAL)
-        for hour in range(start // HOUR * HOUR, target, HOUR):
-            window = fetch.receive(source, fetch.request(source, max(hour, start), min(hour + HOUR, target)))
-            for one in window.measurements:
-                matches[one.cluster, one.raw_id].label = one.cluster
-                matches[one.cluster, one.raw_id].measurements.append(one)
-    jobs = [summarize(raw_id, match, [], None, target) for (_, raw_id), match in sorted(matches.items()) if raw_id]
-    recent = Job.objects.filter(raw_id__in={job.raw_id for job in jobs}, last_seen__gt=start - ID_REUSED_AFTER)
-    known = set(recent.values_list("label", "raw_id"))
-    return [(job, (job.label, job.raw_id) not in known) for job in jobs if job.gpu_seconds]
+        unread_from = max(lock.state().cursor or 0, _first_cursor(target))
+        start = min(unread_from, target - SHORTEST_REHEARSAL_SECONDS)
+        jobs = _measure_jobs(reader, start, target)
+    raw_ids = {job.raw_id for job in jobs}
+    stored = Job.objects.filter(raw_id__in=raw_ids, last_seen__gt=start - ID_REUSED_AFTER)
+    known = set(stored.values_list("label", "raw_id"))
+    return [(job, (job.label, job.raw_id) not in known) for job in jobs]
+
+
+def _measure_jobs(reader: Reader, start: int, end: int) -> list[Job]:
+    """Returns unsaved jobs, from the samples of a range alone."""
+    measurements_by_job = defaultdict(list)
+    for hour in range(start // HOUR * HOUR, end, HOUR):
+        request = fetch.request(reader, max(hour, start), min(hour + HOUR, end))
+        for measurement in fetch.receive(reader, request).measurements:
+            if measurement.raw_id:
+                measurements_by_job[measurement.cluster, measurement.raw_id].append(measurement)
+    jobs = []
+    for label, raw_id in sorted(measurements_by_job):
+        match = Match(label, measurements=measurements_by_job[label, raw_id])
+        job = summarize(raw_id, match, holds=[], last_run=None, horizon=end)
+        if job.gpu_seconds:
+            jobs.append(job)
+    return jobs

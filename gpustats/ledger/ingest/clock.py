@@ -12,4 +12,5 @@ class Clock:
         self._monotonic_to_prometheus = probes.server_time() - time.monotonic()
 
     def now(self) -> int:
-        return int(min(time.time(), time.monotonic() + self._monotonic_to_prometheus))
+        prometheus_time = time.monotonic() + self._monotonic_to_prometheus
+        return int(min(time.time(), prometheus_time))

@@ -1,5 +1,6 @@
 """Keeps an AMD node in its cluster while no job runs on it, when its exporter names none."""
 
+from collections import Counter
 from dataclasses import replace
 
 from gpustats.accounting.window import NodeWindow, Window
@@ -19,20 +20,22 @@ def place_idle_nodes(window: Window) -> None:
     for name, cluster in _clusters(idle_names).items():
         if (cluster, name) in window.nodes:
             continue
-        node = window.nodes[cluster, name] = window.nodes.pop(("", name))
+        node = window.nodes.pop(("", name))
+        window.nodes[cluster, name] = node
         node.devices = [device._replace(cluster=cluster) for device in node.devices]
         for measurement in node.measurements:
             measurement.cluster = cluster
 
 
 def place_idle_devices(devices: list[DeviceNow]) -> list[DeviceNow]:
-    """The same devices, with the idle ones in the cluster that their node's jobs have named."""
-    clusters = _clusters({now.device.node for now in devices if _may_hide_its_cluster(now)})
+    """Returns the same devices, with the idle ones in the cluster that their node's jobs have named."""
+    clusters = _clusters({live.device.node for live in devices if _may_hide_its_cluster(live)})
     placed = []
-    for now in devices:
-        if now.device.node in clusters and _may_hide_its_cluster(now):
-            now = replace(now, device=now.device._replace(cluster=clusters[now.device.node]))
-        placed.append(now)
+    for live in devices:
+        if live.device.node in clusters and _may_hide_its_cluster(live):
+            device = live.device._replace(cluster=clusters[live.device.node])
+            live = replace(live, device=device)
+        placed.append(live)
     return placed
 
 
@@ -40,38 +43,39 @@ def _may_be_amd(node: NodeWindow) -> bool:
     return all(amd.may_be_amd(device.uuid) for device in node.devices)
 
 
-def _may_hide_its_cluster(now: DeviceNow) -> bool:
-    return not now.device.cluster and not now.job_ids and amd.may_be_amd(now.device.uuid)
+def _may_hide_its_cluster(live: DeviceNow) -> bool:
+    return not live.device.cluster and not live.job_ids and amd.may_be_amd(live.device.uuid)
 
 
 def _clusters(names: set[str]) -> dict[str, str]:
-    """The cluster of each of these nodes that is stored once, and with a label."""
-    stored_by_name: dict[str, list[Node]] = {}
-    for node in Node.objects.filter(name__in=names):
-        stored_by_name.setdefault(node.name, []).append(node)
-    return {
-        name: nodes[0].cluster
-        for name, nodes in stored_by_name.items()
-        if len(nodes) == 1 and nodes[0].cluster and amd.may_be_amd(nodes[0].uuid)
-    }
+    """Returns the cluster of each of these nodes that is stored once, and with a label."""
+    nodes = list(Node.objects.filter(name__in=names))
+    times_stored = Counter(node.name for node in nodes)
+    clusters = {}
+    for node in nodes:
+        if times_stored[node.name] == 1 and node.cluster and amd.may_be_amd(node.uuid):
+            clusters[node.name] = node.cluster
+    return clusters
 
 
 def _merge_unlabelled_nodes(window: Window) -> None:
-    """A node that was idle when first seen was stored with no cluster. Its first job says which it is in."""
-    labelled = {
-        name: cluster
-        for (cluster, name), node in window.nodes.items()
-        if cluster and ("", name) not in window.nodes and _may_be_amd(node)
-    }
-    for unlabelled in Node.objects.filter(cluster="", name__in=labelled):
-        had_jobs = Measurement.objects.filter(cluster="", node=unlabelled.name).exclude(raw_id="")
-        if not amd.may_be_amd(unlabelled.uuid) or had_jobs.exists():
-            continue
-        cluster = labelled[unlabelled.name]
-        if twin := Node.objects.filter(cluster=cluster, name=unlabelled.name).first():
-            unlabelled.first_seen = min(unlabelled.first_seen, twin.first_seen)
-            unlabelled.last_seen = max(unlabelled.last_seen, twin.last_seen)
-            unlabelled.cards = max(unlabelled.cards, twin.cards)
-            twin.delete()
-        unlabelled.cluster = cluster
-        unlabelled.save()
+    """Moves a node that was first seen idle, and so stored with no cluster, to the one that its first job names."""
+    clusters = {}
+    for (cluster, name), node in window.nodes.items():
+        if cluster and ("", name) not in window.nodes and _may_be_amd(node):
+            clusters[name] = cluster
+    for unlabelled in Node.objects.filter(cluster="", name__in=clusters):
+        job_measurements = Measurement.objects.filter(cluster="", node=unlabelled.name).exclude(raw_id="")
+        if amd.may_be_amd(unlabelled.uuid) and not job_measurements.exists():
+            _move(unlabelled, clusters[unlabelled.name])
+
+
+def _move(node: Node, cluster: str) -> None:
+    """Moves a stored node to a cluster, and takes in any row that the cluster has for it already."""
+    if duplicate := Node.objects.filter(cluster=cluster, name=node.name).first():
+        node.first_seen = min(node.first_seen, duplicate.first_seen)
+        node.last_seen = max(node.last_seen, duplicate.last_seen)
+        node.cards = max(node.cards, duplicate.cards)
+        duplicate.delete()
+    node.cluster = cluster
+    node.save()

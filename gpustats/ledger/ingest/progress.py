@@ -24,9 +24,11 @@ def captured_until() -> int | None:
         hours = hours.filter(start__gte=state.cursor // HOUR * HOUR)
         if not hours.filter(start__lte=state.cursor).exists():
             return state.cursor
-    goes_on = Exists(Hour.objects.filter(start=OuterRef("read_until")))
-    until = hours.filter(~goes_on).values_list("read_until", flat=True).first()
-    return None if until is None else min(until, state.horizon)
+    is_followed = Exists(Hour.objects.filter(start=OuterRef("read_until")))
+    last_hour = hours.filter(~is_followed).first()
+    if last_hour is None:
+        return None
+    return min(last_hour.read_until, state.horizon)
 
 
 def take_back_future(now: int, changes: Changes) -> None:
@@ -49,7 +51,8 @@ def take_back_future(now: int, changes: Changes) -> None:
         _unsettle_from(restart)
         if state.cursor is not None:
             state.cursor = min(state.cursor, restart)
-        state.horizon = min(Hour.objects.aggregate(until=Max("read_until"))["until"] or 0, present)
+        read_until = Hour.objects.aggregate(until=Max("read_until"))["until"] or 0
+        state.horizon = min(read_until, present)
         closed_too_soon = Job.objects.filter(is_active=True, closed_at__gt=state.horizon - QUIET_SECONDS)
         relink.relink(state, set(closed_too_soon.values_list("raw_id", flat=True)), changes)
 
@@ -73,7 +76,10 @@ def _present(now: int) -> int:
 
 
 def _hour_before_the_jump(present: int) -> int:
-    """Hours that were read before they happened are empty, so the jump came in the last one with data."""
+    """Returns the start of the hour from which to read again.
+
+    Hours that were read before they happened are empty, so the jump came in the last one with data.
+    """
     empty_hours = set(Hour.objects.filter(has_data=False).values_list("start", flat=True))
     hour = present // HOUR * HOUR
     while hour in empty_hours:

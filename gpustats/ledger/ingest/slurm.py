@@ -8,55 +8,55 @@ from django.conf import settings
 from django.db.models import Max
 
 from gpustats.ledger import lock, set_aside, task_status
+from gpustats.ledger.ingest.history import require_history
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
-from gpustats.lib.errors import UserError
 from jobs import sync
 from jobs.errors import SlurmError
 from jobs.models import Cluster, Run
 from jobs.record import Record
 from jobs.store import Tally
 
-TASK = "slurm"
+TASK_NAME = "slurm"
 
 
 def on_schedule() -> Tally:
-    _require_history()
-    with task_status.recorded(TASK), _linked() as tally:
+    """Stores what Slurm has to say since the last sync."""
+    require_history()
+    with task_status.recorded(TASK_NAME), _linked() as tally:
         _sync(tally).to_now()
     return tally
 
 
 def fetch_range(start: float, end: float) -> Tally:
-    _require_history()
+    """Stores Slurm's records of a past range."""
+    require_history()
     with _linked() as tally:
         _sync(tally).between(int(start), int(end))
     return tally
 
 
 def load(records: Iterable[Record]) -> Tally:
-    _require_history()
+    """Stores records that were read from a file."""
+    require_history()
     with _linked() as tally:
         sync.keep(records, lock.writing, tally)
     return tally
 
 
 def read_until() -> int | None:
-    """How far Slurm's records are in the figures, on the cluster that is furthest behind."""
+    """Returns how far Slurm's records are in the figures, on the cluster that is furthest behind."""
     cursors = {cluster.name: cluster.synced_until for cluster in Cluster.objects.all() if cluster.synced_until}
     has_all_cursors = bool(cursors) and cursors.keys() >= set(settings.SLURM_CLUSTERS)
-    if not has_all_cursors and Task.objects.filter(name=TASK).exclude(error="").exists():
+    failed_sync = Task.objects.filter(name=TASK_NAME).exclude(error="")
+    if not has_all_cursors and failed_sync.exists():
         return None  # the sync has never got through for some cluster
     if cursors:
         return min(cursors.values())
     # Files and backfills move no cursor.
-    last_word: int | None = Run.objects.filter(change=Run.Change.NONE).aggregate(last=Max("seen_at"))["last"]
-    return last_word
-
-
-def _require_history() -> None:
-    if not settings.HISTORY_ENABLED:
-        raise UserError("Stored history is off; set NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN=true to keep it.")
+    linked_runs = Run.objects.filter(change=Run.Change.NONE)
+    last_seen_at: int | None = linked_runs.aggregate(last=Max("seen_at"))["last"]
+    return last_seen_at
 
 
 def _sync(tally: Tally) -> sync.Sync:
@@ -77,7 +77,7 @@ def _linked() -> Iterator[Tally]:
 
 
 def _link(tally: Tally) -> None:
-    """Afterwards, each record that was read is in the figures or is noted as set aside."""
+    """Puts each record that was read into the figures, or notes it as set aside."""
     # A job stays noted while any of its records is set aside.
     set_aside.remove(SetAside.Kind.RECORD, tally.recovered - tally.set_aside.keys())
     tally.recovered.clear()

@@ -1,22 +1,27 @@
 """Links the runs that Slurm has changed."""
 
+from operator import attrgetter
+from typing import cast
+
 from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db.models import Q
 
 from gpustats.ledger import bulk, lock, node_models, set_aside
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
-from gpustats.ledger.models import Hold, SetAside, State
+from gpustats.ledger.models import Hold, Job, SetAside, State
 from gpustats.lib.errors import first_line
 from jobs import plausible, store
 from jobs.models import Run
 
 RUNS_AT_ONCE = 2000
+HOLD_COLUMNS = [column.attname for column in Hold._meta.concrete_fields]
 
 
 def catch_up() -> None:
-    """In batches, each its own transaction, so that a large import does not hold capture up."""
-    _notice_new_fractions()
+    """Links every changed run. Each batch is one transaction, so that a large import does not hold capture up."""
+    _mark_runs_with_new_fractions()
     _link_changed_runs()
     node_models.mark_outdated_runs()  # after linking, which may show what cluster a node is in
     _link_changed_runs()
@@ -28,16 +33,21 @@ def _link_changed_runs() -> None:
         with bulk.no_garbage_collection(), lock.writing() as state:
             runs = list(changed[:RUNS_AT_ONCE])
             set_aside.remove(SetAside.Kind.RECORD, map(_subject, runs))
-            for run in runs:
-                try:
-                    plausible.check(run)  # an earlier release may have stored it
-                except ValueError as error:
-                    _set_aside(run, str(error))
+            _set_aside_implausible(runs)
             _link_or_set_aside(state, runs)
 
 
+def _set_aside_implausible(runs: list[Run]) -> None:
+    """Sets aside the runs that would be refused today, but that an earlier release stored."""
+    for run in runs:
+        try:
+            plausible.check(run)
+        except ValueError as error:
+            _set_aside(run, str(error))
+
+
 def _link_or_set_aside(state: State, runs: list[Run]) -> None:
-    """Links runs. If that fails, it tries half of the raw ids at a time, until those at fault are found."""
+    """Links runs. If that fails, it tries half of the raw ids at a time, until it knows those at fault."""
     try:
         with lock.savepoint():
             _link(state, runs)
@@ -48,7 +58,7 @@ def _link_or_set_aside(state: State, runs: list[Run]) -> None:
         if len(raw_ids) == 1:
             for run in runs:
                 _set_aside(run, f"it cannot be linked ({first_line(error)})")
-            _link(state, runs)
+            _link(state, runs)  # which rebuilds the job without them
             return
         first_half = set(raw_ids[: len(raw_ids) // 2])
         _link_or_set_aside(state, [run for run in runs if run.job_id in first_half])
@@ -56,10 +66,11 @@ def _link_or_set_aside(state: State, runs: list[Run]) -> None:
 
 
 def _link(state: State, runs: list[Run]) -> None:
-    prolonged = _prolong([run for run in runs if run.change == Run.Change.STILL_THERE])
-    relink.relink(state, {run.job_id for run in runs if run.id not in prolonged}, Changes())
-    linked = [run.id for run in runs if run.change != Run.Change.SET_ASIDE]
-    Run.objects.filter(id__in=linked).update(change=Run.Change.NONE)
+    prolonged_ids = _prolong(runs)
+    raw_ids = {run.job_id for run in runs if run.id not in prolonged_ids}
+    relink.relink(state, raw_ids, Changes())
+    linked_ids = [run.id for run in runs if run.change != Run.Change.SET_ASIDE]
+    Run.objects.filter(id__in=linked_ids).update(change=Run.Change.NONE)
 
 
 def _set_aside(run: Run, reason: str) -> None:
@@ -73,31 +84,51 @@ def _subject(run: Run) -> str:
     return f"a stored run of {store.subject(run.job_id, run.cluster)}"
 
 
-def _notice_new_fractions() -> None:
-    if lock.state().basis.get("fractions", {}) != settings.GRES_FRACTIONS:
-        with lock.writing() as state:
-            for kind, _ in state.basis.get("fractions", {}).items() ^ settings.GRES_FRACTIONS.items():
-                runs = Run.objects.filter(alloc_tres__icontains=kind) | Run.objects.filter(gres_detail__icontains=kind)
-                runs.update(change=Run.Change.CHANGED)
-            state.basis["fractions"] = settings.GRES_FRACTIONS
+def _mark_runs_with_new_fractions() -> None:
+    """Marks runs as changed if the site has changed what part of a card their GRES type is."""
+    fractions = settings.GRES_FRACTIONS
+    if lock.state().basis.get("fractions", {}) == fractions:
+        return
+    with lock.writing() as state:
+        differences = state.basis.get("fractions", {}).items() ^ fractions.items()
+        for gres_type, _ in differences:
+            has_type = Q(alloc_tres__icontains=gres_type) | Q(gres_detail__icontains=gres_type)
+            Run.objects.filter(has_type).update(change=Run.Change.CHANGED)
+        state.basis["fractions"] = fractions
 
 
 def _prolong(runs: list[Run]) -> set[int]:
-    """Most runs have only grown longer; adding that spares reading their past. Returns the ids of those dealt with."""
-    by_id = {run.id: run for run in runs if run.end is None and not run.suspended_seconds}
-    book = JobWriter({run.job_id for run in by_id.values()})
-    jobs = {job.last_run_id: job for job in book.by_id.values() if job.last_run_id in by_id and not job.is_complete}
-    holds = list(Hold.objects.filter(job_id__in=[job.id for job in jobs.values()], run_id__in=list(jobs)))
+    """Adds their new time to the runs that have only grown longer, and returns their ids.
+
+    Most runs are like that, and this spares reading their past.
+    """
+    runs_by_id = {run.id: run for run in runs if _has_only_grown(run)}
+    writer = JobWriter({run.job_id for run in runs_by_id.values()})
+    jobs_by_run_id: dict[int, Job] = {}
+    for job in writer.stored_by_id.values():
+        if job.last_run_id in runs_by_id and not job.is_complete:
+            jobs_by_run_id[job.last_run_id] = job
+            job.end = max(job.end, runs_by_id[job.last_run_id].seen_at)
+
+    job_ids = [job.id for job in jobs_by_run_id.values()]
+    holds = list(Hold.objects.filter(job_id__in=job_ids, run_id__in=list(jobs_by_run_id)))
     lock.note_change(hold.end for hold in holds)
     for hold in holds:
-        job, more = jobs[hold.run_id or 0], max(by_id[hold.run_id or 0].seen_at - hold.end, 0)
-        hold.end += more
-        job.held_seconds += more * hold.devices
-        if hold.cards is not None:
-            job.allocated_seconds = (job.allocated_seconds or 0) + more * hold.cards
-    for run_id, job in jobs.items():
-        job.end = max(job.end, by_id[run_id or 0].seen_at)
-    columns = [column.attname for column in Hold._meta.concrete_fields]
-    bulk.write(Hold._meta.db_table, columns, ([getattr(hold, name) for name in columns] for hold in holds), key=["id"])
-    book.save(Changes())
-    return {run_id for run_id in jobs if run_id}
+        run_id = cast(int, hold.run_id)
+        _prolong_hold(hold, jobs_by_run_id[run_id], until=runs_by_id[run_id].seen_at)
+    bulk.write(Hold._meta.db_table, HOLD_COLUMNS, map(attrgetter(*HOLD_COLUMNS), holds), key=["id"])
+    writer.save(Changes())
+    return set(jobs_by_run_id)
+
+
+def _has_only_grown(run: Run) -> bool:
+    # A suspension is spread over the whole hold, so more time changes the hold's size.
+    return run.change == Run.Change.STILL_THERE and run.end is None and not run.suspended_seconds
+
+
+def _prolong_hold(hold: Hold, job: Job, until: float) -> None:
+    added_seconds = max(until - hold.end, 0)
+    hold.end += added_seconds
+    job.held_seconds += added_seconds * hold.devices
+    if hold.cards is not None:
+        job.allocated_seconds = (job.allocated_seconds or 0) + added_seconds * hold.cards

@@ -3,6 +3,7 @@
 from collections import defaultdict, namedtuple
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -11,62 +12,94 @@ from gpustats.ledger.linking import legacy_table
 from gpustats.ledger.models import Job, Review
 
 COLUMNS = [column.attname for column in Job._meta.concrete_fields]
-Row = namedtuple("Row", COLUMNS)  # type: ignore[misc]
-_values = attrgetter(*COLUMNS)
+JobRow: Any = namedtuple("JobRow", COLUMNS)  # type: ignore[misc]
+_column_values = attrgetter(*COLUMNS)
 _owner = attrgetter("user", "account", "partition", "qos", "cluster")
 
 
 @dataclass
 class Changes:
-    """Ids of the jobs that some work made, changed and found complete."""
+    """Ids of the measured jobs that some work has made, added readings to and completed."""
 
     created: set[int] = field(default_factory=set)
     updated: set[int] = field(default_factory=set)
     completed: set[int] = field(default_factory=set)
 
+    def add(self, job: Job, readings_before: int, was_complete: bool) -> None:
+        if job.device_seconds and job.readings != readings_before:
+            if readings_before:
+                self.updated.add(job.id)
+            else:
+                self.created.add(job.id)
+        if not job.is_complete:
+            self.completed.discard(job.id)
+        elif job.device_seconds and not was_complete:
+            self.completed.add(job.id)
+
 
 class JobWriter:
-    """Change `jobs` freely, then `save`. Needs the ledger's lock."""
+    """Loads the jobs of some raw ids. Change them, or put others in `jobs`, then `save`. Needs the ledger's lock."""
 
     def __init__(self, raw_ids: Iterable[str]) -> None:
-        self.jobs: dict[str, list[Job]] = defaultdict(list)
+        self.jobs: dict[str, list[Job]] = defaultdict(list)  # by raw id
+        self.stored_by_id: dict[int, Job] = {}  # the jobs that were loaded, even once others take their place
+        self._old_rows: dict[int, Any] = {}
         for batch in bulk.batches(raw_ids):
             for job in Job.objects.filter(raw_id__in=batch).order_by("id"):
                 self.jobs[job.raw_id].append(job)
-        self.by_id = {job.id: job for jobs in self.jobs.values() for job in jobs}
-        self.before: dict[int, Any] = {job.id: Row._make(_values(job)) for job in self.by_id.values()}
-        self.legacy_before = {raw_id: legacy_table.figures(jobs) for raw_id, jobs in self.jobs.items()}
+                self.stored_by_id[job.id] = job
+                self._old_rows[job.id] = JobRow._make(_column_values(job))
+        self._old_legacy_figures = {raw_id: legacy_table.figures(jobs) for raw_id, jobs in self.jobs.items()}
 
     def save(self, changes: Changes) -> None:
-        jobs = {job.id: job for own in self.jobs.values() for job in own}
-        rows, moments, due = [], [], set()
-        for job in jobs.values():
-            old = self.before.get(job.id)
+        """Writes the jobs that have changed, and deletes those that are no longer in `jobs`."""
+        jobs = list(chain.from_iterable(self.jobs.values()))
+        self._write_changed(jobs, changes)
+        self._delete(self._old_rows.keys() - {job.id for job in jobs})
+        legacy_table.update(self._old_legacy_figures, self.jobs)
+
+    def _write_changed(self, jobs: list[Job], changes: Changes) -> None:
+        rows = []
+        changed_times = []
+        ids_to_review = set()
+        for job in jobs:
             job.closed_waste = job.gpu_seconds - job.busy_seconds if job.is_complete else None
-            if (values := _values(job)) == old:
+            row = _column_values(job)
+            old_row = self._old_rows.get(job.id)
+            if row == old_row:
                 continue
-            was_complete = bool(old and old.closed_at is not None)
-            rows.append(values)
-            if job.device_seconds and (job is not self.by_id.get(job.id) or job.is_complete != was_complete):
-                due.add(job.id)  # it was linked afresh, or has ended
-            moments += [job.closed_at, old and old.closed_at]
-            if old and _owner(old) != _owner(job):
-                moments.append(job.start)
-            _note(changes, job, old.readings if old else 0, was_complete)
+            rows.append(row)
+            changed_times += _changed_times(job, old_row)
+
+            was_complete = old_row is not None and old_row.closed_at is not None
+            was_rebuilt = job is not self.stored_by_id.get(job.id)
+            if job.device_seconds and (was_rebuilt or job.is_complete != was_complete):
+                ids_to_review.add(job.id)
+            readings_before = old_row.readings if old_row else 0
+            changes.add(job, readings_before, was_complete)
         bulk.write(Job._meta.db_table, COLUMNS, rows, key=["id"])
-        due.difference_update(Review.objects.filter(is_due=True).values_list("job_id", flat=True) if due else ())
-        bulk.write(Review._meta.db_table, ["job_id", "is_due"], [(job_id, True) for job_id in due], key=["job_id"])
-        gone = self.before.keys() - jobs.keys()
-        for batch in bulk.batches(gone):
+        _ask_for_review(ids_to_review)
+        lock.note_change(changed_times)
+
+    def _delete(self, job_ids: set[int]) -> None:
+        for batch in bulk.batches(job_ids):
             Job.objects.filter(id__in=batch).delete()
-        lock.note_change([*filter(None, moments), *(self.before[job_id].start for job_id in gone)])
-        legacy_table.update(self.legacy_before, self.jobs)
+        lock.note_change(self._old_rows[job_id].start for job_id in job_ids)
 
 
-def _note(changes: Changes, job: Job, readings: int, was_complete: bool) -> None:
-    if job.device_seconds and job.readings != readings:
-        (changes.updated if readings else changes.created).add(job.id)
-    if not job.is_complete:
-        changes.completed.discard(job.id)
-    elif job.device_seconds and not was_complete:
-        changes.completed.add(job.id)
+def _changed_times(job: Job, old_row: Any) -> list[float]:
+    """Returns the times at which a change to a job's row shows in rollups."""
+    times = [job.closed_at]  # a job's totals count on the day that it ended
+    if old_row:
+        times.append(old_row.closed_at)
+        if _owner(old_row) != _owner(job):
+            times.append(job.start)
+    return [moment for moment in times if moment]
+
+
+def _ask_for_review(job_ids: set[int]) -> None:
+    if not job_ids:
+        return
+    already_due = Review.objects.filter(is_due=True).values_list("job_id", flat=True)
+    rows = [(job_id, True) for job_id in job_ids.difference(already_due)]
+    bulk.write(Review._meta.db_table, ["job_id", "is_due"], rows, key=["job_id"])

@@ -1,4 +1,4 @@
-"""Slurm's runs as `accounting` wants them."""
+"""Turns stored runs into what `accounting` works with."""
 
 from django.conf import settings
 
@@ -11,19 +11,38 @@ from jobs.models import Run
 
 def to_slurm_run(run: Run) -> SlurmRun:
     nodes = [short_name(node) for node in hostlist.expand(run.nodes)]
-    held = gres.gpus(run.alloc_tres, run.gres_detail) if run.start is not None else gres.gpus(run.req_tres, "")
-    grants = [_grant(kind, count, len(nodes)) for kind, count in held.items()]
+    grants = [_grant(gres_type, count, len(nodes)) for gres_type, count in _gpu_counts(run).items()]
     return SlurmRun(
-        run.id, run.cluster, run.user, run.state, run.submit, run.start, run.end, run.seen_at,
-        run.suspended_seconds, nodes, grants,
-    )  # fmt: skip
+        id=run.id,
+        cluster=run.cluster,
+        user=run.user,
+        state=run.state,
+        submit=run.submit,
+        start=run.start,
+        end=run.end,
+        seen_at=run.seen_at,
+        suspended=run.suspended_seconds,
+        nodes=nodes,
+        grants=grants,
+    )
 
 
-def _grant(kind: str, count: int, nodes: int) -> Grant:
-    fractions: dict[str, float] = settings.GRES_FRACTIONS
-    fraction = fractions.get(kind.lower())
-    if gres.is_shared(kind):
-        fraction = fraction or fractions.get(kind.partition(":")[0])
-        # Slurm takes a job's shards on one node from one GPU.
-        return Grant(kind.partition(":")[2], min(max(nodes, 1), count), fraction and fraction * count)
-    return Grant(kind, count, count * (fraction or gres_fraction(kind) or 1))
+def _gpu_counts(run: Run) -> dict[str, int]:
+    """Returns how many of each GRES type a run was given or, if it has not started, asked for."""
+    if run.start is None:
+        return gres.gpus(run.req_tres, "")
+    return gres.gpus(run.alloc_tres, run.gres_detail)
+
+
+def _grant(gres_type: str, count: int, node_count: int) -> Grant:
+    site_fractions: dict[str, float] = settings.GRES_FRACTIONS
+    fraction = site_fractions.get(gres_type.lower())
+    if not gres.is_shared(gres_type):
+        fraction = fraction or gres_fraction(gres_type) or 1
+        return Grant(gres_type, devices=count, cards=count * fraction)
+
+    sharing, _, gpu_type = gres_type.partition(":")  # as in "shard:a100"
+    fraction = fraction or site_fractions.get(sharing)
+    devices = min(max(node_count, 1), count)  # Slurm takes a job's shards on one node from one GPU
+    cards = None if fraction is None else count * fraction
+    return Grant(gpu_type, devices=devices, cards=cards)
