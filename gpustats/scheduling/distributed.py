@@ -1,15 +1,19 @@
 """Spreads a backfill's hours over Celery workers.
 
-Each hour has a key in Redis, which a worker renews while it works. If the worker dies the key lapses, and the hour is
-sent again. Storing an hour twice does no harm.
+Each hour has a lease: a key in Redis, which a worker renews while it works and then sets to the outcome. If the worker
+dies the lease lapses, and the hour is sent again. Storing an hour twice does no harm.
+
+Celery's acks_late would not do. With Redis it took 97 s to send a dead worker's task again, at a visibility timeout
+of 6 s, and reject_on_worker_lost puts no limit on a task that kills whoever runs it.
 """
 
 import logging
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import redis
@@ -19,17 +23,23 @@ from django.db import close_old_connections
 from django.db.migrations.recorder import MigrationRecorder
 from kombu.exceptions import OperationalError
 
-from gpustats.celery import PROCESSES, app
 from gpustats.ledger.ingest import backfill, fetch
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 from gpustats.lib.redaction import redact
+from gpustats.scheduling.celery_app import PROCESSES_PER_WORKER, app
 
 logger = logging.getLogger(__name__)
-LAPSES_AFTER = 6
-KEPT_FOR = 3600
-MOST_DEATHS = 3  # of workers on one hour, after which it is likely the hour that kills them
-WORKING, WITH_SAMPLES, EMPTY = "working", "with samples", "empty"
+LEASE_SECONDS = 6
+MESSAGE_EXPIRY_SECONDS = 60
+OUTCOME_KEPT_SECONDS = 3600
+POLL_SECONDS = 0.05
+MOST_DEATHS_PER_HOUR = 3  # after which it is likely the hour that kills the workers
+
+# What an hour's key holds. Anything else is the text of an error.
+WORKING = "working"
+WITH_SAMPLES = "with samples"
+EMPTY = "empty"
 
 
 def _redis() -> redis.Redis:
@@ -37,31 +47,41 @@ def _redis() -> redis.Redis:
 
 
 def _database_mark() -> str:
-    """When it was made: the same by whichever address a host reaches it."""
+    """Returns when the database was made, which identifies it by whichever address a host reaches it."""
     return str(MigrationRecorder.Migration.objects.earliest("id").applied.timestamp())
 
 
 @app.task(name="gpustats.backfill")
 def read_hour(key: str, hour: int, fingerprint: str, database: str, overwrite: bool) -> None:
+    """Backfills one hour on a worker. Queued messages carry this task's name and arguments, so keep both."""
     with _redis() as store:
-        if not store.set(key, WORKING, ex=LAPSES_AFTER, nx=True):
+        has_lease = store.set(key, WORKING, ex=LEASE_SECONDS, nx=True)
+        if not has_lease:
             return
-        finished = threading.Event()
+        with _renewing_lease(store, key):
+            outcome = _read(hour, fingerprint, database, overwrite)
+        store.set(key, outcome, ex=OUTCOME_KEPT_SECONDS)
 
-        def renew() -> None:
-            while not finished.wait(1):
-                store.set(key, WORKING, ex=LAPSES_AFTER)
 
-        renewing = threading.Thread(target=renew, daemon=True)
-        renewing.start()
-        outcome = _read(hour, fingerprint, database, overwrite)
+@contextmanager
+def _renewing_lease(store: redis.Redis, key: str) -> Iterator[None]:
+    finished = threading.Event()
+
+    def renew() -> None:
+        while not finished.wait(1):
+            store.set(key, WORKING, ex=LEASE_SECONDS)
+
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
         finished.set()
-        renewing.join()
-        store.set(key, outcome, ex=KEPT_FOR)
+        thread.join()
 
 
 def _read(hour: int, fingerprint: str, database: str, overwrite: bool) -> str:
-    """The outcome, or what went wrong."""
+    """Returns WITH_SAMPLES or EMPTY, or else what went wrong."""
     close_old_connections()
     try:
         if _database_mark() != database:
@@ -69,7 +89,8 @@ def _read(hour: int, fingerprint: str, database: str, overwrite: bool) -> str:
         with fetch.reader() as source:
             if source.fingerprint != fingerprint:
                 return "its Prometheus or label filter differs from this command's; give both the same settings."
-            return WITH_SAMPLES if dict(backfill.backfill(source, [hour], overwrite))[hour] else EMPTY
+            had_samples = dict(backfill.backfill(source, [hour], overwrite))
+        return WITH_SAMPLES if had_samples[hour] else EMPTY
     except Exception as error:
         logger.error("Backfill failed: %s", error, exc_info=not isinstance(error, UserError | DatabaseError))
         return redact(str(error))
@@ -78,55 +99,76 @@ def _read(hour: int, fingerprint: str, database: str, overwrite: bool) -> str:
 def spread(hours: list[int], fingerprint: str, overwrite: bool, pause: float) -> Iterator[tuple[int, bool]]:
     """Yields as `backfill.backfill` does, but in the order that hours finish."""
     if not settings.REDIS_URL:
-        raise UserError("--distributed needs a broker; set REDIS_URL and start `gpustats worker`.")
+        raise UserError("--distributed needs a broker", "set REDIS_URL and start `gpustats worker`")
     try:
         with _redis() as store:
             store.ping()
-            yield from _spread(store, hours[::-1], (fingerprint, _database_mark(), overwrite), pause)
+            yield from _Dispatcher(store, fingerprint, overwrite).run(hours, pause)
     except (redis.RedisError, OperationalError) as error:
-        raise UserError(f"Redis failed ({error}); mend it and run this again, which goes on from here.") from None
+        raise UserError(f"Redis failed ({error})", "fix it and run this again, which goes on from here") from None
 
 
-def _spread(
-    store: redis.Redis, waiting: list[int], how: tuple[str, str, bool], pause: float
-) -> Iterator[tuple[int, bool]]:
-    prefix = f"gpustats:backfill:{uuid.uuid4()}:"
-    room = _room() if waiting else 0
-    next_start = 0.0
-    sent: dict[int, float] = {}  # when, by hour
-    begun: set[int] = set()
-    deaths: Counter[int] = Counter()
+class _Dispatcher:
+    """Sends hours to the workers, and watches their leases."""
 
-    def send(hour: int) -> None:
-        read_hour.apply_async((f"{prefix}{hour}", hour, *how), expires=10 * LAPSES_AFTER)
-        sent[hour] = time.monotonic()
-        begun.discard(hour)
+    def __init__(self, store: redis.Redis, fingerprint: str, overwrite: bool) -> None:
+        self.store = store
+        self.fingerprint = fingerprint
+        self.overwrite = overwrite
+        self.database = _database_mark()
+        self.key_prefix = f"gpustats:backfill:{uuid.uuid4()}:"
+        self.most_at_once = 0
+        self.sent_at: dict[int, float] = {}  # by each hour that is out
+        self.begun: set[int] = set()
+        self.deaths: Counter[int] = Counter()
 
-    while waiting or sent:
-        while waiting and len(sent) < room and time.monotonic() >= next_start:
-            send(waiting.pop())
-            next_start = time.monotonic() + pause
-        time.sleep(0.05)
-        for hour, since in list(sent.items()):
-            outcome = cast(str | None, store.get(f"{prefix}{hour}"))
+    def run(self, hours: list[int], pause: float) -> Iterator[tuple[int, bool]]:
+        if not hours:
+            return
+        self.most_at_once = _free_processes()
+        waiting = deque(hours)
+        next_start = 0.0
+        while waiting or self.sent_at:
+            while waiting and len(self.sent_at) < self.most_at_once and time.monotonic() >= next_start:
+                self._send(waiting.popleft())
+                next_start = time.monotonic() + pause
+            time.sleep(POLL_SECONDS)
+            yield from self._collect_finished()
+
+    def _key(self, hour: int) -> str:
+        return f"{self.key_prefix}{hour}"
+
+    def _send(self, hour: int) -> None:
+        arguments = (self._key(hour), hour, self.fingerprint, self.database, self.overwrite)
+        read_hour.apply_async(arguments, expires=MESSAGE_EXPIRY_SECONDS)
+        self.sent_at[hour] = time.monotonic()
+        self.begun.discard(hour)
+
+    def _collect_finished(self) -> Iterator[tuple[int, bool]]:
+        for hour, sent_at in list(self.sent_at.items()):
+            outcome = cast(str | None, self.store.get(self._key(hour)))
             if outcome in (WITH_SAMPLES, EMPTY):
-                del sent[hour]
+                del self.sent_at[hour]
                 yield hour, outcome == WITH_SAMPLES
             elif outcome == WORKING:
-                begun.add(hour)
+                self.begun.add(hour)
             elif outcome is not None:
                 raise UserError(f"A worker failed: {outcome}")
-            elif time.monotonic() - since > LAPSES_AFTER:
-                deaths[hour] += hour in begun
-                if deaths[hour] == MOST_DEATHS:
-                    raise UserError(f"Workers keep dying on the hour {times.iso(hour)}; check their logs and memory.")
-                room = _room()
-                send(hour)
+            elif time.monotonic() - sent_at > LEASE_SECONDS:
+                self._send_again(hour)
+
+    def _send_again(self, hour: int) -> None:
+        if hour in self.begun:
+            self.deaths[hour] += 1
+        if self.deaths[hour] == MOST_DEATHS_PER_HOUR:
+            raise UserError(f"Workers keep dying on the hour {times.iso(hour)}", "check their logs and memory")
+        self.most_at_once = _free_processes()
+        self._send(hour)
 
 
-def _room() -> int:
-    """How many hours to have out at once, leaving each worker a process for capture."""
-    workers = len(app.control.ping(timeout=1) or app.control.ping(timeout=10) or [])
+def _free_processes() -> int:
+    """Returns how many hours to have out at once, leaving each worker a process for capture."""
+    workers = app.control.ping(timeout=1) or app.control.ping(timeout=10)
     if not workers:
-        raise UserError("No worker answers; start `gpustats worker` with the same REDIS_URL, and run this again.")
-    return workers * (PROCESSES - 1)
+        raise UserError("No worker answers", "start `gpustats worker` with the same REDIS_URL, and run this again")
+    return len(workers) * (PROCESSES_PER_WORKER - 1)

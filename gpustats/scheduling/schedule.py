@@ -26,36 +26,42 @@ FUNCTION_PATHS = {
     SLURM: "gpustats.ledger.ingest.slurm.on_schedule",
     IDLE_POLICY: "gpustats.policy.enforcing.on_schedule",
 }
+LONGEST_SLURM_INTERVAL_SECONDS = 60  # the controller forgets a finished job within minutes
+IDLE_POLICY_INTERVAL_SECONDS = 60
 
 
 def tasks() -> dict[str, float]:
-    """Seconds between runs, by the key of each task."""
-    wanted = {
-        CAPTURE: settings.PROMETHEUS_URL and settings.CAPTURE_INTERVAL,
-        UPKEEP: settings.CAPTURE_INTERVAL,
-        # The controller forgets a finished job within minutes.
-        SLURM: settings.SLURM_SOURCE and min(settings.CAPTURE_INTERVAL, 60),
-        IDLE_POLICY: settings.IDLE_POLICY.is_on and 60,
-    }
-    return {path: interval for path, interval in wanted.items() if interval and settings.HISTORY_ENABLED}
+    """Returns the seconds between runs, by the key of each task that is turned on."""
+    if not settings.HISTORY_ENABLED:
+        return {}
+    intervals: dict[str, float] = {}
+    if settings.PROMETHEUS_URL:
+        intervals[CAPTURE] = settings.CAPTURE_INTERVAL
+    intervals[UPKEEP] = settings.CAPTURE_INTERVAL
+    if settings.SLURM_SOURCE:
+        intervals[SLURM] = min(settings.CAPTURE_INTERVAL, LONGEST_SLURM_INTERVAL_SECONDS)
+    if settings.IDLE_POLICY.is_on:
+        intervals[IDLE_POLICY] = IDLE_POLICY_INTERVAL_SECONDS
+    return intervals
 
 
-def run(path: str) -> None:
-    """A failure is logged, and the next run picks the work up."""
+def run(key: str) -> None:
+    """Runs one task. A failure is only logged, since the next run picks the work up."""
     close_old_connections()
     try:
-        import_string(FUNCTION_PATHS[path])()
+        task = import_string(FUNCTION_PATHS[key])
+        task()
     except (UserError, DatabaseError) as error:
-        logger.error("The task %s failed: %s", path, error)
+        logger.error("The task %s failed: %s", key, error)
     except Exception:
-        logger.exception("The task %s failed", path)
+        logger.exception("The task %s failed", key)
 
 
-def _repeat(path: str, interval: float) -> None:
+def _repeat(key: str, interval: float) -> None:
     while True:
-        began = time.monotonic()
-        run(path)
-        time.sleep(max(began + interval - time.monotonic(), 0.1))
+        next_run = time.monotonic() + interval
+        run(key)
+        time.sleep(max(next_run - time.monotonic(), 0.1))
 
 
 if __name__ == "__main__":
@@ -63,7 +69,7 @@ if __name__ == "__main__":
 
     django.setup()
     # A thread each, so that a source which hangs holds up no other.
-    for task in tasks().items():
-        threading.Thread(target=_repeat, args=task, daemon=True).start()
+    for key, interval in tasks().items():
+        threading.Thread(target=_repeat, args=(key, interval), daemon=True).start()
     sys.stdin.read()  # ends when the process that started us does, however that ends
     os._exit(0)
