@@ -12,7 +12,13 @@ from django.db import Error as DatabaseError
 from gpustats.lib.errors import UserError, first_line
 from gpustats.lib.redaction import redact
 
-BORROWED = {"migrate": "Create or upgrade the database", "createsuperuser": "Make an admin who can sign in"}
+# Django's own commands that our help lists.
+BORROWED_COMMANDS = {"migrate": "Create or upgrade the database", "createsuperuser": "Make an admin who can sign in"}
+
+# PostgreSQL's SQLSTATE codes.
+UNDEFINED_TABLE = "42P01"
+UNDEFINED_COLUMN = "42703"
+INSUFFICIENT_PRIVILEGE = "42501"
 
 
 def main() -> None:
@@ -31,7 +37,8 @@ def main() -> None:
     try:
         _run(*sys.argv[1:])
     except (UserError, CommandError) as error:
-        sys.exit(redact(" ".join(str(error).removeprefix("Error: ").split())))
+        message = str(error).removeprefix("Error: ")  # argparse's
+        sys.exit(redact(" ".join(message.split())))
     except DatabaseError as error:
         sys.exit(redact(explain(error)))
     except KeyboardInterrupt:
@@ -43,33 +50,44 @@ def main() -> None:
 
 
 def explain(error: DatabaseError) -> str:
+    """Returns a database's error as one sentence, with its fix."""
     cause = first_line(error)
-    if (
-        "no such table" in cause
-        or "no such column" in cause
-        or ("does not exist" in cause and "connection" not in cause)
-    ):
+    sqlstate = getattr(error.__cause__, "sqlstate", None)
+    # SQLite has one code for every fault in a statement, so there only the wording tells.
+    sqlite_lacks_it = cause.startswith(("no such table", "no such column"))
+    if sqlstate in (UNDEFINED_TABLE, UNDEFINED_COLUMN) or sqlite_lacks_it:
         return "The database is not up to date; run `gpustats migrate`."
-    if "permission denied" in cause:
+    if sqlstate == INSUFFICIENT_PRIVILEGE:
         return f"The database refused ({cause}); grant its user CREATE on the schema and rights on job_gpu_metrics."
     return f"The database failed ({cause}); check it and SLURM_JOB_METRICS_DATABASE_URL, then run this again."
 
 
 def _run(name: str = "--help", *arguments: str) -> None:
-    commands = get_commands()
-    ours = {command: app for command, app in commands.items() if str(app).startswith("gpustats")}
     module = name.replace("-", "_")
     if name in ("--help", "-h", "help") and not arguments:
-        helps = {command.replace("_", "-"): load_command_class(app, command).help for command, app in ours.items()}
-        print("Usage: gpustats COMMAND [--help]\n")
-        print(*(f"  {command:17}{text}" for command, text in sorted((helps | BORROWED).items())), sep="\n")
+        _print_help()
     elif name == "--version":
         print(version("slurm-gpustats"))
-    elif module in ours or module in BORROWED:
-        command = load_command_class(commands[module], module)
-        options = vars(command.create_parser("gpustats", name).parse_args(arguments))
-        command.execute(**options | {"skip_checks": True})
-    elif name in commands or name == "help":
+    elif module in _our_commands() or module in BORROWED_COMMANDS:
+        command = load_command_class(get_commands()[module], module)
+        options = command.create_parser("gpustats", name).parse_args(arguments)
+        options.skip_checks = True
+        command.execute(**vars(options))
+    elif name in get_commands() or name == "help":
         execute_from_command_line(["gpustats", name, *arguments])
     else:
-        raise UserError(f"There is no command {name!r}; `gpustats --help` lists them.")
+        raise UserError(f"There is no command {name!r}", "`gpustats --help` lists them")
+
+
+def _our_commands() -> dict[str, str]:
+    """Returns the app of each of our commands, by the name of its module."""
+    return {module: app for module, app in get_commands().items() if str(app).startswith("gpustats")}
+
+
+def _print_help() -> None:
+    summaries = dict(BORROWED_COMMANDS)
+    for module, app in _our_commands().items():
+        summaries[module.replace("_", "-")] = load_command_class(app, module).help
+    print("Usage: gpustats COMMAND [--help]\n")
+    for name, summary in sorted(summaries.items()):
+        print(f"  {name:17}{summary}")

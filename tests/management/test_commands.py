@@ -2,8 +2,11 @@ import re
 import socket
 from pathlib import Path
 
+import psycopg
 import pytest
+from django.db import ProgrammingError
 
+from gpustats.cli import explain
 from tests.support.product import installed
 from tests.support.services import free_port
 
@@ -40,7 +43,7 @@ def failure(product, command, **settings):
         ("token revoke nobody", "token list"),
     ],
 )
-def test_a_failure_is_one_sentence_with_the_mend(product, command, named):
+def test_a_failure_is_one_sentence_with_the_fix(product, command, named):
     assert named in failure(product, command)
 
 
@@ -76,3 +79,18 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped():
     with installed() as product:
         product.new_token("café", "user")
         assert "caf\\xe9" in product.run("token", "list", PYTHONIOENCODING="ascii")
+
+
+@pytest.mark.parametrize(
+    ("cause", "fix"),
+    [
+        (psycopg.errors.UndefinedTable, "gpustats migrate"),
+        (psycopg.errors.UndefinedColumn, "gpustats migrate"),
+        (psycopg.errors.InsufficientPrivilege, "grant its user"),
+        (psycopg.errors.UndefinedFunction, "SLURM_JOB_METRICS_DATABASE_URL"),
+    ],
+)
+def test_postgresqls_errors_are_explained_in_whichever_language_it_speaks(cause, fix):
+    error = ProgrammingError("FEHLER")
+    error.__cause__ = cause("FEHLER")
+    assert fix in explain(error)
