@@ -1,17 +1,12 @@
 """Django's settings and ours. docs/reference/settings.md describes each."""
 
-import re
-from base64 import b64encode
-from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from urllib.parse import urlsplit
 
 from gpustats.accounting.findings.kinds import Thresholds
-from gpustats.config import idle_policy as policy
-from gpustats.config import parsers as values
-from gpustats.config import paths
-from gpustats.config.environment import Environment, existing_file, items, number
+from gpustats.config import idle_policy, mail, parsers, paths, secrets
+from gpustats.config.environment import Environment, existing_file, number
 from gpustats.config.paths import bundled
 from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors
@@ -19,55 +14,65 @@ from gpustats.telemetry import selectors
 env = Environment(Path(".env"))
 DATA_DIR, SECRET_KEY = paths.prepare(env.text("GPUSTATS_DATA_DIR"))
 
+# Prometheus
 PROMETHEUS_URL = env.url("PROMETHEUS_URL", "http", "https")
-PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", values.secret, "")
-PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", values.headers, {})
+PROMETHEUS_TOKEN = env.get("GPUSTATS_PROMETHEUS_TOKEN", parsers.secret, "")
+PROMETHEUS_HEADERS: dict[str, str] = env.get("GPUSTATS_PROMETHEUS_HEADERS", parsers.headers, {})
 PROMETHEUS_CA_FILE = env.get("GPUSTATS_PROMETHEUS_CA_FILE", existing_file, "")
 
-_cluster = env.get("GPU_METRICS_CLUSTER", selectors.for_cluster, selectors.Filter())
-LIVE_FILTER = env.get("GPU_METRICS_LABEL_FILTER", selectors.parse, _cluster)
+# Which series are read
+_cluster_filter = env.get("GPU_METRICS_CLUSTER", selectors.for_cluster, selectors.Filter())
+LIVE_FILTER = env.get("GPU_METRICS_LABEL_FILTER", selectors.parse, _cluster_filter)
 CAPTURE_FILTER = env.get("GPU_METRICS_CAPTURE_LABEL_FILTER", selectors.parse, LIVE_FILTER)
-CAPTURE_FILTER_SOURCE = "metrics-env" if LIVE_FILTER.matchers else "none"
 if env.text("GPU_METRICS_CAPTURE_LABEL_FILTER"):
     CAPTURE_FILTER_SOURCE = "capture-env"
-CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", values.secret, "")
+elif LIVE_FILTER.matchers:
+    CAPTURE_FILTER_SOURCE = "metrics-env"
+else:
+    CAPTURE_FILTER_SOURCE = "none"
+CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", parsers.secret, "")
 CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest=86_400)
 
-_slurm_host = env.get("SLURM_SERVER", values.host, "")
+# Slurm
+_slurm_host = env.get("SLURM_SERVER", parsers.host, "")
 _slurm_port = int(env.number("SLURM_SERVER_PORT", 6820, lowest=1, highest=65_535))
 # Checked only if it is used, since .env may be shared with the dashboard.
 _slurm_protocol = env.choice("SLURM_PROTOCOL", "http", "https") if _slurm_host else env.text("SLURM_PROTOCOL")
 SLURM_URL = f"{_slurm_protocol}://{_slurm_host}:{_slurm_port}" if _slurm_host else ""
-SLURM_SOURCE = "sacct" if env.choice("GPUSTATS_SLURM_SOURCE", "rest", "sacct") == "sacct" else SLURM_URL and "rest"
-SLURM_API_VERSION = env.get("SLURM_API_VERSION", values.api_version, "")
-SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", values.secret, "")
-SLURM_API_TOKEN = env.get("SLURM_API_TOKEN", values.secret, "")
+SLURM_SOURCE = env.choice("GPUSTATS_SLURM_SOURCE", "rest", "sacct")
+if SLURM_SOURCE == "rest" and not SLURM_URL:
+    SLURM_SOURCE = ""
+SLURM_API_VERSION = env.get("SLURM_API_VERSION", parsers.api_version, "")
+SLURM_API_ACCOUNT = env.get("SLURM_API_ACCOUNT", parsers.secret, "")
+SLURM_API_TOKEN = env.get("SLURM_API_TOKEN", parsers.secret, "")
 SLURM_TOKEN_FILE = env.text("GPUSTATS_SLURM_TOKEN_FILE")  # may be gone for a moment as it rotates
 SLURM_CA_FILE = env.get("GPUSTATS_SLURM_CA_FILE", existing_file, "")
 SLURM_CLUSTERS = env.items("GPUSTATS_SLURM_CLUSTERS")
 SLURM_CONF = env.text("SLURM_CONF")
 
+# Features, figures and retention
 GPU_ROUTES_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_GPU_UTILIZATION", True)
 HISTORY_ENABLED = env.flag("NEXT_PUBLIC_ENABLE_JOB_METRICS_PLUGIN", True)
 PUBLIC_API = env.choice("GPUSTATS_PUBLIC_API", "local", "true", "false")
-TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", values.time_zone, "UTC")
-GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", values.fractions, {})
+TIME_ZONE = env.get("GPUSTATS_TIME_ZONE", parsers.time_zone, "UTC")
+GRES_FRACTIONS: dict[str, float] = env.get("GPUSTATS_GRES_FRACTIONS", parsers.fractions, {})
 WEB_WORKERS = int(env.number("GPUSTATS_WEB_WORKERS", 2, lowest=1, highest=64))
 CURRENCY = env.text("GPUSTATS_CURRENCY", "USD")
 PRICE_PER_KWH = env.get("GPUSTATS_PRICE_PER_KWH", lambda text: number(text, 0, 1e6), None)
 CO2_KG_PER_KWH = env.get("GPUSTATS_CO2_KG_PER_KWH", lambda text: number(text, 0, 2), None)
-FINDING_THRESHOLDS = Thresholds(
-    **{
-        name: env.number(f"GPUSTATS_FINDING_{name.upper()}", default, 0.1, 10_000 if "minutes" in name else 100)
-        for name, default in vars(Thresholds()).items()
-    }
-)
+_thresholds = {}
+for _name, _default in vars(Thresholds()).items():
+    _highest = 10_000 if "minutes" in _name else 100  # the others are percentages
+    _thresholds[_name] = env.number(f"GPUSTATS_FINDING_{_name.upper()}", _default, lowest=0.1, highest=_highest)
+FINDING_THRESHOLDS = Thresholds(**_thresholds)
 KEEP_TIMELINE_DAYS = env.number("GPUSTATS_KEEP_TIMELINE_DAYS", 0, lowest=1, highest=36_500)
 KEEP_CPU_JOB_DAYS = env.number("GPUSTATS_KEEP_CPU_JOB_DAYS", 0, lowest=1, highest=36_500)
 BANNER = env.text("GPUSTATS_BANNER")
-IDLE_POLICY = policy.read(env, has_slurm=bool(SLURM_SOURCE))
-REDIS_URL = env.url("REDIS_URL", "redis", "rediss")
+MAIL = mail.read(env)
+IDLE_POLICY = idle_policy.read(env, has_mail=MAIL.is_set_up, has_slurm=bool(SLURM_SOURCE))
 
+# Storage
+REDIS_URL = env.url("REDIS_URL", "redis", "rediss")
 _sqlite = {
     "ENGINE": "django.db.backends.sqlite3",
     "NAME": DATA_DIR / "gpustats.sqlite3",
@@ -77,10 +82,8 @@ _sqlite = {
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
     },
 }
-DATABASES = {
-    "default": env.get("SLURM_JOB_METRICS_DATABASE_URL", values.database, _sqlite)
-    | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
-}
+_database = env.get("SLURM_JOB_METRICS_DATABASE_URL", parsers.database, _sqlite)
+DATABASES = {"default": _database | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
 CACHES = {
     "default": {
         "BACKEND": "gpustats.lib.cache.SharedCache",
@@ -91,26 +94,21 @@ CACHES = {
     }
 }
 
-_passwords = [urlsplit(one).password or "" for one in (PROMETHEUS_URL, REDIS_URL)]
-_login = unquote_to_bytes(urlsplit(PROMETHEUS_URL).netloc.rpartition("@")[0])
-if _login and b":" not in _login:
-    _login += b":"
+# Kept out of logs, errors and pages
 SECRETS = [
-    b64encode(_login).decode(),  # as a proxy's error may repeat it
-    *(value for name, value in env.values.items() if re.fullmatch(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)", name)),
-    *(value for name, value in PROMETHEUS_HEADERS.items() if name.lower() != "x-scope-orgid"),
-    *IDLE_POLICY.secrets,
-    *_passwords,
-    *map(unquote, _passwords),
-    str(DATABASES["default"].get("PASSWORD") or ""),
+    secrets.basic_auth(PROMETHEUS_URL),
+    *secrets.in_environment(env),
+    *secrets.in_headers(PROMETHEUS_HEADERS),
+    IDLE_POLICY.webhook,
+    *secrets.in_urls(MAIL.smtp_url, IDLE_POLICY.webhook, PROMETHEUS_URL, REDIS_URL),
+    str(_database.get("PASSWORD") or ""),
 ]
 
+# The site's address, and signing in
 DEBUG = False
 ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
 AUTH_HEADER = env.text("GPUSTATS_AUTH_HEADER")
-TRUSTED_PROXIES: list[Any] = env.get(
-    "GPUSTATS_TRUSTED_PROXIES", lambda text: [ip_network(one, False) for one in items(text)], []
-)
+TRUSTED_PROXIES: list[Any] = env.get("GPUSTATS_TRUSTED_PROXIES", parsers.networks, [])
 if AUTH_HEADER and not TRUSTED_PROXIES:
     raise UserError("GPUSTATS_AUTH_HEADER needs GPUSTATS_TRUSTED_PROXIES, the addresses that may send it.")
 
@@ -119,7 +117,8 @@ _site = urlsplit(SITE_URL)
 FORCE_SCRIPT_NAME = _site.path or None
 STATIC_URL = f"{_site.path}/static/"
 SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = _site.path or "/"
-SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "gpustats_session", "gpustats_csrf"  # other portals may share the host
+SESSION_COOKIE_NAME = "gpustats_session"  # other portals may share the host
+CSRF_COOKIE_NAME = "gpustats_csrf"
 CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"] if SITE_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _site.scheme == "https"
 if SECURE_SSL_REDIRECT:
@@ -143,10 +142,13 @@ AUTHENTICATION_BACKENDS = [
     "django.contrib.auth.backends.RemoteUserBackend",
 ]
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "signin"
 LOGIN_REDIRECT_URL = "overview"
+
+# Django's own machinery
 WHITENOISE_USE_FINDERS = True  # so that there is no collectstatic step
 TEMPLATES = [
     {

@@ -1,7 +1,5 @@
 """Reads and checks settings from the environment and from `.env`."""
 
-import codecs
-import io
 import os
 import re
 from collections.abc import Callable
@@ -9,21 +7,23 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
-
+from gpustats.config import env_file
 from gpustats.lib.errors import UserError
 
 T = TypeVar("T")
-OURS = re.compile(r"\s*(export\s+)?(GPUSTATS_|GPU_METRICS_|PROMETHEUS_|SLURM_|REDIS_|NEXT_PUBLIC_ENABLE_)\w*", re.I)
-# Node, which the original runs on, also takes NAME="a="b"" and NAME=`a="b"`.
-NODE_QUOTES = re.compile(r"""^([^=#\n]+=)[ \t]*(?:"([^\\#\n]*"[^\\#\n]*)"|`([^`\n]*)`)[ \t]*(?:#.*)?$""", re.M)
+TRUE_WORDS = ("true", "1", "yes", "on")
+FALSE_WORDS = ("false", "0", "no", "off")
 
 
 class Environment:
+    """The settings as text. The environment overrides the file, and an empty value counts as unset."""
+
     def __init__(self, file: Path) -> None:
-        sources = (_read(file), os.environ)
-        self.values = {name: value.strip() for one in sources for name, value in one.items() if value.strip()}
+        self.values: dict[str, str] = {}
+        for source in (env_file.read(file), os.environ):
+            for name, value in source.items():
+                if value.strip():
+                    self.values[name] = value.strip()
         self.names_asked_for: set[str] = set()
 
     def text(self, name: str, default: str = "") -> str:
@@ -31,10 +31,12 @@ class Environment:
         return self.values.get(name, default)
 
     def get(self, name: str, parse: Callable[[str], T], default: T) -> T:
-        """`parse` raises ValueError to say what is wrong; it leaves the value out if that may be secret."""
-        self.names_asked_for.add(name)
+        """Returns a setting, parsed. `parse` raises ValueError to say what is wrong, never quoting a secret."""
+        text = self.text(name)
+        if not text:
+            return default
         try:
-            return parse(self.values[name]) if name in self.values else default
+            return parse(text)
         except ValueError as error:
             raise UserError(f"The setting {name} is not valid: {error}.") from None
 
@@ -45,7 +47,7 @@ class Environment:
         return self.get(name, lambda text: number(text, lowest, highest), default)
 
     def choice(self, name: str, *choices: str) -> str:
-        """The first choice is the default."""
+        """Returns a setting that must be among the choices, of which the first is the default."""
 
         def parse(text: str) -> str:
             if text.lower() not in choices:
@@ -61,72 +63,47 @@ class Environment:
         return self.get(name, lambda text: url(text, schemes), "")
 
 
-def items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+def items(text: str, separator: str = ",") -> list[str]:
+    return [item.strip() for item in text.split(separator) if item.strip()]
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+    if text.lower() not in TRUE_WORDS + FALSE_WORDS:
         raise ValueError(f"{text!r} is neither true nor false")
-    return text.lower() in ("true", "1", "yes", "on")
+    return text.lower() in TRUE_WORDS
 
 
 def number(text: str, lowest: float, highest: float) -> float:
-    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?|\.[0-9]+", text) or not lowest <= float(text) <= highest:
+    is_decimal = re.fullmatch(r"[0-9]+(\.[0-9]*)?|\.[0-9]+", text)
+    if not is_decimal or not lowest <= float(text) <= highest:
         raise ValueError(f"{text!r} is not a number from {lowest:g} to {highest:.0f}, with a point for decimals")
     return float(text)
 
 
 def url(text: str, schemes: tuple[str, ...]) -> str:
-    try:
-        parts = urlsplit(text)
-        valid = parts.scheme in schemes and parts.port != 0 and not re.search(r"\s", text)
-        # An @ further on means that a /, ? or # in the password cut the address short.
-        valid = valid and "@" not in parts.path + parts.fragment and ("@" not in parts.query or "=" in parts.query)
-        valid = valid and bool(parts.hostname or not parts.scheme.startswith("http"))
-    except ValueError:
-        valid = False
-    if not valid:
+    if not _is_url(text, schemes):
         raise ValueError(f"it must look like {schemes[0]}://host:port, with special characters percent-encoded")
     return text
+
+
+def _is_url(text: str, schemes: tuple[str, ...]) -> bool:
+    try:
+        parts = urlsplit(text)
+        port = parts.port
+    except ValueError:
+        return False
+    if parts.scheme not in schemes or port == 0 or re.search(r"\s", text):
+        return False
+    # An @ further on means that a /, ? or # in the password cut the address short.
+    if "@" in parts.path or "@" in parts.fragment:
+        return False
+    if "@" in parts.query and "=" not in parts.query:
+        return False
+    needs_host = parts.scheme.startswith("http")  # PostgreSQL and Redis have a default
+    return bool(parts.hostname) or not needs_host
 
 
 def existing_file(text: str) -> str:
     if not os.access(text, os.R_OK) or not Path(text).is_file():
         raise ValueError(f"{text} is not a file that can be read")
     return text
-
-
-def _read(file: Path) -> dict[str, str]:
-    if not file.is_file():
-        return {}
-    try:
-        raw = file.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from None
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", "replace")
-    text = "\n".join(text.replace("\0", "").replace("\xa0", " ").splitlines())
-    text = NODE_QUOTES.sub(_requote, text)
-    # The file may be shared with the dashboard, so only lines meant for us have to make sense.
-    kept = []
-    for entry in parse_stream(io.StringIO(text)):
-        written = entry.original.string
-        line = entry.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-        # Another program's unclosed quote may swallow a line of ours.
-        ours = next(filter(None, map(OURS.match, written.splitlines() if entry.error else [written])), None)
-        if ours and (entry.error or entry.value is None or entry.key != str(entry.key).upper()):
-            problem = f"Cannot read {ours[0].split()[-1]}: line {line} of {file} is not NAME=value"
-            raise UserError(f"{problem}, with the name in capitals and quotes closed.")
-        if ours and (entry.value or "").startswith(("\u201c", "\u2018")):
-            raise UserError(f"{entry.key}, on line {line} of {file}, has typographic quotes; use straight ones.")
-        kept += [] if entry.error else [written]
-    return {name: value or "" for name, value in dotenv_values(stream=io.StringIO("".join(kept))).items()}
-
-
-def _requote(found: re.Match[str]) -> str:
-    value = (found[2] or found[3] or "").replace("\\", "\\\\").replace("'", "\\'")
-    return f"{found[1]}'{value}'"

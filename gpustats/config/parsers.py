@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 from zoneinfo import available_timezones
 
@@ -9,16 +10,22 @@ import environ
 
 from gpustats.config.environment import items, url
 
+NODE_ONLY_OPTIONS = ("schema", "pgbouncer", "ssl")  # which only the original's Node clients understand
+OLDEST_SLURM_API = 38
+
 
 def database(text: str) -> dict[str, Any]:
+    """Returns Django's settings for a PostgreSQL URL, which may have been written for Node."""
     config: dict[str, Any] = environ.Env.db_url_config(url(text, ("postgres", "postgresql")))
-    # Parameters that only the original's Node clients understand.
-    options = {k: v for k, v in config.get("OPTIONS", {}).items() if k not in ("schema", "pgbouncer", "ssl")}
-    if str(config.get("OPTIONS", {}).get("ssl")).lower() in ("true", "1") or options.get("sslmode") == "no-verify":
-        options["sslmode"] = "require"
-    if not config["NAME"] and not config["USER"]:
+    name = config["NAME"] or config["USER"]
+    if not name:
         raise ValueError("it names no database")
-    return config | {"NAME": config["NAME"] or config["USER"], "OPTIONS": {"connect_timeout": 5} | options}
+    given = config.get("OPTIONS", {})
+    options = {option: value for option, value in given.items() if option not in NODE_ONLY_OPTIONS}
+    wants_ssl = str(given.get("ssl")).lower() in ("true", "1")
+    if wants_ssl or options.get("sslmode") == "no-verify":
+        options["sslmode"] = "require"
+    return config | {"NAME": name, "OPTIONS": {"connect_timeout": 5} | options}
 
 
 def time_zone(text: str) -> str:
@@ -28,11 +35,16 @@ def time_zone(text: str) -> str:
 
 
 def headers(text: str) -> dict[str, str]:
-    pairs = [item.partition(":") for item in text.split(";") if item.strip()]
-    named = all(colon and re.fullmatch(r"[\w.-]+", name.strip()) for name, colon, _ in pairs)
-    if not text.isascii() or not text.isprintable() or not named:
-        raise ValueError("it must look like 'X-Scope-OrgID: hpc; Other-Header: value'")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    problem = "it must look like 'X-Scope-OrgID: hpc; Other-Header: value'"
+    if not text.isascii() or not text.isprintable():
+        raise ValueError(problem)
+    values = {}
+    for header in items(text, separator=";"):
+        name, colon, value = map(str.strip, header.partition(":"))
+        if not colon or not re.fullmatch(r"[\w.-]+", name):
+            raise ValueError(problem)
+        values[name] = value
+    return values
 
 
 def secret(text: str) -> str:
@@ -42,24 +54,35 @@ def secret(text: str) -> str:
 
 
 def fractions(text: str) -> dict[str, float]:
-    try:
-        pairs = [item.split("=") for item in items(text)]
-        found = {kind.strip().lower(): float(Fraction(part.strip())) for kind, part in pairs}
-        if all(0 < part <= 1 for part in found.values()):
-            return found
-    except (ValueError, ZeroDivisionError):
-        pass
-    raise ValueError(f"{text!r} is not a list such as shard=1/8,a100_half=0.5, with each part above 0 and at most 1")
+    """Returns the share of a card that each kind of GRES stands for."""
+    problem = f"{text!r} is not a list such as shard=1/8,a100_half=0.5, with each part above 0 and at most 1"
+    shares = {}
+    for item in items(text):
+        kind, _, share = map(str.strip, item.partition("="))
+        try:
+            shares[kind.lower()] = float(Fraction(share))
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(problem) from None
+    if not all(0 < share <= 1 for share in shares.values()):
+        raise ValueError(problem)
+    return shares
+
+
+def networks(text: str) -> list[IPv4Network | IPv6Network]:
+    return [ip_network(item, strict=False) for item in items(text)]
 
 
 def host(text: str) -> str:
-    name = f"[{text}]" if text.count(":") > 1 and "[" not in text else text
+    """Returns a host as a URL takes it, with an IPv6 address in brackets."""
+    is_bare_ipv6 = text.count(":") > 1 and "[" not in text
+    name = f"[{text}]" if is_bare_ipv6 else text
     if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", name):
         raise ValueError("it must be a host name or address alone; SLURM_PROTOCOL and SLURM_SERVER_PORT give the rest")
     return name
 
 
 def api_version(text: str) -> str:
-    if not (found := re.fullmatch(r"v?0\.0\.([0-9]{2})", text.lower())) or int(found[1]) < 38:
-        raise ValueError(f"{text!r} is not a version from v0.0.38 on")
-    return f"v0.0.{found[1]}"
+    match = re.fullmatch(r"v?0\.0\.(?P<number>[0-9]{2})", text.lower())
+    if not match or int(match["number"]) < OLDEST_SLURM_API:
+        raise ValueError(f"{text!r} is not a version from v0.0.{OLDEST_SLURM_API} on")
+    return f"v0.0.{match['number']}"

@@ -70,7 +70,7 @@ def decide(evidence: Evidence, progress: Progress | None, now: float, policy: Po
     if now - evidence.confirmed_at > FRESH:
         return Decision(Step.NOTHING, "Slurm's word of it is stale")
     end = evidence.until // 60 * 60
-    if reason := _why_not_idle(evidence, end - policy.after, end):
+    if reason := _why_not_idle(evidence, end - policy.after_seconds, end):
         return Decision(Step.NOTHING, reason)
     if not progress or not progress.deadlines:
         return Decision(Step.FIRST)
@@ -132,4 +132,4 @@ def granted(run: Run) -> int:
 
 def deadline(now: float, policy: Policy) -> float:
     """On a whole minute, as a warning states it."""
-    return math.ceil((now + policy.grace) / 60) * 60
+    return math.ceil((now + policy.grace_seconds) / 60) * 60

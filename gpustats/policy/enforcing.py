@@ -32,7 +32,7 @@ def _look_at_running_jobs(policy: Policy) -> None:
     spells = Spell.objects.filter(raw_id__in=running.values("job_id")).order_by("number")
     latest = {(spell.cluster, spell.raw_id, spell.run_start): spell for spell in spells}
     until = lock.state().cursor or 0
-    start = until // 60 * 60 - policy.after
+    start = until // 60 * 60 - policy.after_seconds
     summaries, timelines = evidence.summaries(start, until), evidence.Timelines(policy)
     # By node, so that neighbours find its timeline at hand.
     for run in running.order_by("nodes", "id"):
@@ -69,7 +69,7 @@ def _begin(run: Run, last: Spell | None, since: float, policy: Policy) -> Spell:
         "run_start": run.start,
         "number": last.number + 1 if last else 1,
     }
-    terms = {"since": since, "clear_until": since + policy.after, "cancels": policy.cancels}
+    terms = {"since": since, "clear_until": since + policy.after_seconds, "cancels": policy.cancels}
     return Spell.objects.get_or_create(**key, defaults=terms)[0]
 
 
@@ -108,7 +108,7 @@ def _send(spell: Spell, notice: Notice, policy: Policy) -> None:
     channels |= {Action.Channel.WEBHOOK: sending.webhook} if policy.webhook else {}
     for channel, send in channels.items():
         if action := audit.claim(spell, notice.run, notice.step, channel, notice.deadline):
-            audit.carry_out(action, partial(send, notice, policy))
+            audit.carry_out(action, partial(send, notice))
 
 
 def _announce_cancellations(policy: Policy) -> None:

@@ -25,7 +25,7 @@ class Summary(NamedTuple):
     was_busy: bool  # surely within the range
 
     def could_be_idle(self, run: Run, policy: Policy) -> bool:
-        least = decision.COVERAGE * minutes.WHOLE / 60 * policy.after * decision.granted(run)
+        least = decision.COVERAGE * minutes.WHOLE / 60 * policy.after_seconds * decision.granted(run)
         return self.idle_seconds >= least > 0
 
 

@@ -5,12 +5,15 @@ from datetime import datetime
 from urllib.parse import quote, urlencode
 
 from django.conf import settings
+from django.template.loader import render_to_string
 
 from gpustats.accounting.durations import in_words
 from gpustats.lib import times
 from gpustats.policy import decision
 from gpustats.policy.decision import Step
 from jobs.models import Run
+
+MAX_FACT_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -24,58 +27,74 @@ class Notice:
 
     @property
     def subject(self) -> str:
-        """Leaves the job's name out, which chat servers would read as markup."""
-        job, idle = plain(self.run.display_id), in_words(self.until - self.since)
+        """One line, without the job's name, which chat servers would read as markup."""
+        job_id = plain(self.run.display_id)
+        idle_for = in_words(self.until - self.since)
         if self.step == Step.CANCEL:
-            return f"Job {job} was cancelled: its GPUs were idle for {idle}"
-        opening = "Job" if self.step == Step.FIRST else "Second warning: job"
-        return f"{opening} {job} has left its GPUs idle for {idle}"
+            return f"Job {job_id} was cancelled: its GPUs were idle for {idle_for}"
+        if self.step == Step.FIRST:
+            return f"Job {job_id} has left its GPUs idle for {idle_for}"
+        return f"Second warning: job {job_id} has left its GPUs idle for {idle_for}"
 
     @property
     def link(self) -> str | None:
-        query = "?" + urlencode({"cluster": self.run.cluster}) if len(settings.SLURM_CLUSTERS) > 1 else ""
-        return f"{settings.SITE_URL}/job/{quote(self.run.display_id)}{query}" if settings.SITE_URL else None
+        if not settings.SITE_URL:
+            return None
+        page = f"{settings.SITE_URL}/job/{quote(self.run.display_id)}"
+        if len(settings.SLURM_CLUSTERS) > 1:
+            return f"{page}?{urlencode({'cluster': self.run.cluster})}"
+        return page
 
     @property
     def body(self) -> str:
-        run = self.run
         facts = {
-            "Job": run.display_id, "Name": run.name, "User": run.user, "Cluster": run.cluster, "Nodes": run.nodes,
-            "GPUs": str(decision.granted(run)), "Idle since": f"{clock(self.since)}, or earlier",
-        }  # fmt: skip
-        table = "\n".join(f"  {name + ':':12}{plain(value)}" for name, value in facts.items() if value)
-        return "\n\n".join(filter(None, [f"{self.subject}.", table, *self._advice(), self.link])) + "\n"
+            "Job": self.run.display_id,
+            "Name": self.run.name,
+            "User": self.run.user,
+            "Cluster": self.run.cluster,
+            "Nodes": self.run.nodes,
+            "GPUs": str(decision.granted(self.run)),
+            "Idle since": f"{clock(self.since)}, or earlier",
+        }
+        context = {
+            "subject": self.subject,
+            "facts": {label: plain(value) for label, value in facts.items() if value},
+            "step": self.step.value,
+            "deadline": clock(self.deadline),
+            "cancels": self.cancels,
+            "job_id": plain(self.run.display_id),
+            "link": self.link,
+        }
+        return render_to_string("mail/idle_notice.txt", context)
 
     @property
     def payload(self) -> dict[str, object]:
-        run = self.run
+        """The webhook's JSON."""
         return {
-            "text": f"{self.subject}.", "event": self.step.value, "cluster": run.cluster, "jobId": run.job_id,
-            "displayId": run.display_id, "jobName": run.name, "userName": run.user, "account": run.account,
-            "partition": run.partition, "gpuCount": decision.granted(run), "idleSince": times.iso(self.since),
-            "deadline": times.iso(self.deadline), "willCancel": self.cancels, "url": self.link,
-        }  # fmt: skip
-
-    def _advice(self) -> list[str]:
-        if self.step == Step.CANCEL:
-            return ["It stayed idle after two warnings. For work that needs no GPU, leave out --gres and --gpus."]
-        outlook = "No more warnings will follow unless it works and then falls idle again."
-        if self.step == Step.FIRST:
-            outlook = f"If it is still idle at {clock(self.deadline)}, you will get a second warning."
-            outlook += "\nThat one will say when the job is to be cancelled." if self.cancels else ""
-        elif self.cancels:
-            outlook = f"If it is still idle at {clock(self.deadline)}, it will be cancelled."
-        return [
-            outlook,
-            f"If you have finished with it, free the GPUs for others: scancel {plain(self.run.display_id)}\n"
-            "If it should be working, check its output. Work on any of its GPUs ends these warnings.",
-        ]
+            "text": f"{self.subject}.",
+            "event": self.step.value,
+            "cluster": self.run.cluster,
+            "jobId": self.run.job_id,
+            "displayId": self.run.display_id,
+            "jobName": self.run.name,
+            "userName": self.run.user,
+            "account": self.run.account,
+            "partition": self.run.partition,
+            "gpuCount": decision.granted(self.run),
+            "idleSince": times.iso(self.since),
+            "deadline": times.iso(self.deadline),
+            "willCancel": self.cancels,
+            "url": self.link,
+        }
 
 
 def plain(text: str) -> str:
-    """One short line, with no control characters."""
-    return "".join(letter if letter.isprintable() else " " for letter in text[:200])
+    """Returns the text as one short line, with no control characters."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[:MAX_FACT_CHARACTERS])
 
 
 def clock(moment: float | None) -> str:
-    return "" if moment is None else datetime.fromtimestamp(moment, times.zone()).strftime("%Y-%m-%d %H:%M %Z")
+    """Returns a time in the site's zone, to the minute."""
+    if moment is None:
+        return ""
+    return datetime.fromtimestamp(moment, times.zone()).strftime("%Y-%m-%d %H:%M %Z")

@@ -34,13 +34,13 @@ class Rehearsal:
 def rehearse(start: float, end: float, policy: Policy) -> Rehearsal:
     found, timelines = Rehearsal(), evidence.Timelines(policy)
     end = min(end, lock.state().horizon + LAG)
-    summaries = evidence.summaries(start - LAG - policy.after - 60, end)
+    summaries = evidence.summaries(start - LAG - policy.after_seconds - 60, end)
     for batch in bulk.batches(summaries):
         for run in Run.objects.filter(id__in=batch, start__isnull=False):
             if not summaries[run.id].could_be_idle(run, policy):
                 continue
             begin, until = max(start, run.start or 0), min(end, run.end or run.seen_at)
-            seen = timelines.of_run(run, summaries[run.id].places, begin - LAG - policy.after - 60, until)
+            seen = timelines.of_run(run, summaries[run.id].places, begin - LAG - policy.after_seconds - 60, until)
             reason = decision.why_spared(run, policy)
             events = [] if reason else list(_replay(run, seen, begin, policy))
             found.events += events
@@ -76,7 +76,7 @@ def _replay(run: Run, seen: Evidence, start: float, policy: Policy) -> Iterator[
 def _doubt(seen: Evidence, policy: Policy) -> str:
     """What held the policy back in the longest stretch without utilization, if that was long enough."""
     quiet = max(seen.between(seen.start, seen.until).split(Minute.BUSY), key=len)
-    if len(quiet) * 60 < policy.after + LAG + 120:
+    if len(quiet) * 60 < policy.after_seconds + LAG + 120:
         return ""
     commonest = Counter(quiet.replace(Minute.IDLE, "") or Minute.UNMEASURED).most_common(1)[0][0]
     return decision.REASONS[commonest]

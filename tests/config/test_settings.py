@@ -1,11 +1,11 @@
 import codecs
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from django.conf import settings
 
 from gpustats.config.environment import Environment
 from gpustats.lib.errors import UserError
@@ -112,7 +112,20 @@ def test_a_line_of_ours_is_never_silently_skipped(tmp_path, line):
         read(tmp_path, f"# comment\n\n{line}\n")
 
 
-def test_every_setting_is_documented():
-    used = re.findall(r'env\.\w+\(\s*"([A-Z_]+)"', (ROOT / "gpustats" / "settings.py").read_text())
-    manual = (ROOT / "docs/reference/settings.md").read_text()
-    assert used and [name for name in used if f"`{name}`" not in manual] == []
+def test_utf8_is_never_taken_for_another_encoding(tmp_path):
+    token = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJleHAiOjE3MDAwMDAwMDB9.aB3-x_Zq"
+    assert read(tmp_path, f"GPUSTATS_CURRENCY=€\nSLURM_API_TOKEN={token}\n").text("GPUSTATS_CURRENCY") == "€"
+
+
+def test_the_webhook_and_the_mail_password_are_secrets_with_the_policy_off(tmp_path):
+    webhook = "https://127.0.0.1/s3cret"
+    wanted = "MAIL.is_set_up, *SECRETS"
+    mail = {"GPUSTATS_SMTP_URL": "smtp://hpc:p%40ss@127.0.0.1", "GPUSTATS_MAIL_FROM": "hpc@example.org"}
+    done = load(tmp_path, wanted, GPUSTATS_IDLE_WEBHOOK=webhook, **mail)
+    assert done.stdout.split() == ["True", webhook, "p%40ss", "p@ss"]
+
+
+def test_every_setting_is_known_and_documented_even_when_none_is_set():
+    assert {"SLURM_PROTOCOL", "GPUSTATS_IDLE_GRACE", "GPUSTATS_SMTP_URL"} <= settings.KNOWN_NAMES
+    manual = (ROOT / "docs" / "reference" / "settings.md").read_text()
+    assert [name for name in settings.KNOWN_NAMES if f"`{name}`" not in manual] == []

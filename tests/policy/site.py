@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from aiosmtpd.controller import Controller
 
 from gpustats.config.idle_policy import Policy
+from gpustats.config.mail import MailSettings
 from gpustats.ledger import lock
 from gpustats.ledger.ingest.fetch import LAG
 from gpustats.policy import enforcing
@@ -85,8 +86,11 @@ class Site:
         self.runs, self.spoil, self.captures = [], lambda series: series, True
         self.sync = lambda: SlurmRun.objects.filter(end=None).update(seen_at=self.now)
         monkeypatch.setattr(time, "time", lambda: self.now)
-        settings.IDLE_POLICY = Policy("warn", 1200, 300, smtp_url=mail.url, sender="hpc@example.org")
-        self.configure(domain="example.org")
+        settings.IDLE_POLICY = Policy("warn", 1200, 300)
+        settings.MAIL = MailSettings(mail.url, "hpc@example.org", "example.org")
+
+    def configure_mail(self, **changes):
+        self.settings.MAIL = replace(self.settings.MAIL, **changes)
 
     def configure(self, **changes):
         self.settings.IDLE_POLICY = replace(self.settings.IDLE_POLICY, **changes)

@@ -45,7 +45,7 @@ def test_mail_goes_to_the_accounts_address_or_else_to_the_domain(site):
 
 @pytest.mark.parametrize(("user", "domain"), [("ana", ""), ("ana, bo", "example.org"), ("a\nBcc: b", "example.org")])
 def test_a_user_without_an_address_is_never_cancelled_and_the_log_says_why(site, cancelled, user, domain):
-    site.configure(domain=domain)
+    site.configure_mail(domain=domain)
     site.job(user=user)
     site.run_to(60, step=5)
     assert (site.mail.messages, cancelled) == ([], [])
@@ -143,7 +143,7 @@ def test_a_password_is_sent_only_over_tls(site, tls, scheme, option, sent):
         return AuthResult(success=True)
 
     with smtp(scheme, authenticator=check, auth_require_tls=False, **{option: tls} if option else {}) as mail:
-        site.configure(smtp_url=mail.url.replace("//", "//hpc:p%40ss@"))
+        site.configure_mail(smtp_url=mail.url.replace("//", "//hpc:p%40ss@"))
         site.job()
         site.run_to(22, step=22)
     assert (logins, len(mail.messages)) == ([(b"hpc", b"p@ss")] * sent, sent)

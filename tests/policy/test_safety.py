@@ -214,6 +214,6 @@ def test_the_timelines_of_working_jobs_are_never_read(site, monkeypatch):
     site.job("9", gpus("c"))
     read, tracks = set(), measurement_store.tracks
     monkeypatch.setattr(measurement_store, "tracks", lambda nodes, *span: read.update(nodes) or tracks(nodes, *span))
-    site.configure(after=3600)
+    site.configure(after_seconds=3600)
     site.run_to(140, step=10)
     assert read == {"c"}

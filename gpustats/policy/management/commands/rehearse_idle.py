@@ -28,7 +28,7 @@ class Command(command.Command):
             raise CommandError("No job in this range has both samples and Slurm's record; try `gpustats backfill`.")
         policy = settings.IDLE_POLICY
         policy = policy if policy.is_on else replace(policy, mode="cancel")
-        terms = f"idle for {in_words(policy.after)}, {in_words(policy.grace)} between steps"
+        terms = f"idle for {in_words(policy.after_seconds)}, {in_words(policy.grace_seconds)} between steps"
         self.stdout.write(f"Rehearsing GPUSTATS_IDLE_POLICY={policy.mode}: {terms}.")
         found = rehearsal.rehearse(start, end, policy)
         for event in found.events:
