@@ -6,11 +6,12 @@ from django.contrib.auth.models import User
 
 
 def renew() -> None:
-    """Prints a new password, for an admin and for a researcher."""
+    """Gives the admin and the researcher the same new password, and prints it."""
     password = secrets.token_urlsafe(9).replace("-", "x")
     for name in ("admin", "user01"):
+        is_admin = name == "admin"
         user, _ = User.objects.update_or_create(
-            username=name, defaults=dict.fromkeys(("is_staff", "is_superuser"), name == "admin")
+            username=name, defaults={"is_staff": is_admin, "is_superuser": is_admin}
         )
         user.set_password(password)
         user.save()

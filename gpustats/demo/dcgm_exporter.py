@@ -19,27 +19,43 @@ def publish(node: Node, runs: list[Run], day: int) -> Iterator[Series]:
         up &= ~exporter_down(run, times)
     yield from scraped(target, times, {"up": up.astype(np.float64)}, np.ones_like(up))
     for index in range(node.cards):
-        holders = {device: [run for run in runs if device in run.devices] for device in node.card(index)}
-        loads = {device: _total_load(device, held_by, times) for device, held_by in holders.items()}
-        card = _card_metrics(node, index, loads, times)  # each MIG instance repeats these
-        for device, held_by in holders.items():
-            metrics = card | _device_metrics(device, loads[device])
-            for job, present in _job_labels(node, held_by, times).items():
-                labels = target | _labels(device) | ({"hpc_job": job} if job else {})
-                yield from scraped(labels, times, metrics, present & up)
+        for labels, metrics, present in _card_series(node, index, runs, times):
+            yield from scraped(target | labels, times, metrics, present & up)
+
+
+def _card_series(
+    node: Node, index: int, runs: list[Run], times: Floats
+) -> Iterator[tuple[dict[str, str], dict[str, Floats], Mask]]:
+    """Yields the labels of each device and job on a card, their metrics, and when they are published."""
+    runs_on = {}
+    loads = {}
+    for device in node.card(index):
+        runs_on[device] = [run for run in runs if device in run.devices]
+        loads[device] = _total_load(device, runs_on[device], times)
+    card_metrics = _card_metrics(node, index, loads, times)  # each MIG instance repeats these
+    for device in node.card(index):
+        metrics = card_metrics | _device_metrics(device, loads[device])
+        for job_id, present in _job_labels(node, runs_on[device], times).items():
+            labels = _labels(device)
+            if job_id:
+                labels["hpc_job"] = job_id
+            yield labels, metrics, present
 
 
 def _total_load(device: Device, runs: list[Run], times: Floats) -> Load:
-    total = np.zeros((4, len(times)))
+    busy, tensor, memory, xid = np.zeros((4, len(times)))
     for run in runs:
         first, last = times.searchsorted((run.start, run.end))
-        one = load(run, run.devices.index(device), times[first:last])
-        total[:, first:last] += (one.busy, one.tensor, one.memory, one.xid)
-    return Load(np.minimum(total[0], 1), np.minimum(total[1], 1), total[2], total[3])
+        run_load = load(run, run.devices.index(device), times[first:last])
+        busy[first:last] += run_load.busy
+        tensor[first:last] += run_load.tensor
+        memory[first:last] += run_load.memory
+        xid[first:last] += run_load.xid
+    return Load(busy=np.minimum(busy, 1), tensor=np.minimum(tensor, 1), memory=memory, xid=xid)
 
 
 def _job_labels(node: Node, runs: list[Run], times: Floats) -> dict[str, Mask]:
-    """When each id is in the device's mapping file. A node without the hooks has no file, and so no label."""
+    """Returns when each id is in the device's mapping file. A node without the hooks has no file, and so no label."""
     free = np.ones(len(times), dtype=np.bool_)
     if not node.has_hooks:
         return {"": free}
@@ -53,7 +69,9 @@ def _job_labels(node: Node, runs: list[Run], times: Floats) -> dict[str, Mask]:
 
 def _card_metrics(node: Node, index: int, loads: dict[Device, Load], times: Floats) -> dict[str, Floats]:
     model = node.model
-    effort = np.sum([(0.72 * one.busy + 0.35 * one.tensor) * device.fraction for device, one in loads.items()], axis=0)
+    effort = np.zeros(len(times))
+    for device, device_load in loads.items():
+        effort += (0.72 * device_load.busy + 0.35 * device_load.tensor) * device.fraction
     wobble = noise(f"power/{node.name}/{index}", times)
     watts = (model.idle_watts + (model.max_watts - model.idle_watts) * effort) * (1 + 0.025 * wobble)
     return {
@@ -72,7 +90,9 @@ def _device_metrics(device: Device, total: Load) -> dict[str, Floats]:
         "DCGM_FI_PROF_GR_ENGINE_ACTIVE": total.busy.round(6),
         "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": total.tensor.round(6),
     }
-    return metrics if device.mig else metrics | {"DCGM_FI_DEV_GPU_UTIL": (total.busy * 100).round()}
+    if not device.mig:
+        metrics["DCGM_FI_DEV_GPU_UTIL"] = (total.busy * 100).round()
+    return metrics
 
 
 def _labels(device: Device) -> dict[str, str]:

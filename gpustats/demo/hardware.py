@@ -43,10 +43,16 @@ class Node:
     scratch_free: float = 0.6
 
     def card(self, index: int) -> tuple["Device", ...]:
-        return tuple(Device(self, index, mig) for mig in self.mig) or (Device(self, index),)
+        """Returns a card's devices: its MIG instances, or else the card itself."""
+        if self.mig:
+            return tuple(Device(self, index, mig) for mig in self.mig)
+        return (Device(self, index),)
 
     def devices(self) -> tuple["Device", ...]:
-        return tuple(device for index in range(self.cards) for device in self.card(index))
+        devices: list[Device] = []
+        for index in range(self.cards):
+            devices += self.card(index)
+        return tuple(devices)
 
 
 @dataclass(frozen=True)
@@ -68,28 +74,28 @@ class Device:
         return self.mig.profile if self.mig else self.node.model.gres
 
 
-H100 = Model("NVIDIA H100 80GB HBM3", "h100", 81_008, 72, 1980)
-A100 = Model("NVIDIA A100-SXM4-80GB", "a100", 81_038, 61, 1410)
-L40S = Model("NVIDIA L40S", "l40s", 45_468, 34, 2520)
-L4 = Model("NVIDIA L4", "l4", 22_478, 16, 2040)
+H100 = Model("NVIDIA H100 80GB HBM3", "h100", memory_mib=81_008, idle_watts=72, clock_mhz=1980)
+A100 = Model("NVIDIA A100-SXM4-80GB", "a100", memory_mib=81_038, idle_watts=61, clock_mhz=1410)
+L40S = Model("NVIDIA L40S", "l40s", memory_mib=45_468, idle_watts=34, clock_mhz=2520)
+L4 = Model("NVIDIA L4", "l4", memory_mib=22_478, idle_watts=16, clock_mhz=2040)
 SHARDS_PER_CARD = 4
 MIG_LAYOUT = (
-    Mig("3g.40gb", 2, 40_192),
-    Mig("2g.20gb", 3, 19_968),
-    Mig("1g.10gb", 9, 9_728),
-    Mig("1g.10gb", 10, 9_728),
+    Mig("3g.40gb", instance_id=2, memory_mib=40_192),
+    Mig("2g.20gb", instance_id=3, memory_mib=19_968),
+    Mig("1g.10gb", instance_id=9, memory_mib=9_728),
+    Mig("1g.10gb", instance_id=10, memory_mib=9_728),
 )
 
 NODES = (
-    Node("gpu01", "h100", H100, 4, 64, 512),
-    Node("gpu02", "h100", H100, 4, 64, 512),
-    Node("gpu03", "h100", H100, 4, 64, 512),
-    Node("gpu04", "h100", H100, 4, 64, 512),
-    Node("gpu05", "a100", A100, 8, 128, 1024),
-    Node("gpu06", "a100", A100, 8, 128, 1024, scratch_free=0.02),
-    Node("gpu07", "a100", A100, 8, 128, 1024),
-    Node("gpu08", "a100", A100, 8, 128, 1024),
-    Node("mig01", "mig", A100, 4, 64, 512, mig=MIG_LAYOUT),
-    Node("viz01", "interactive", L4, 8, 64, 256),
-    Node("dev01", "dev", L40S, 4, 32, 256, has_hooks=False),
+    Node("gpu01", "h100", H100, cards=4, cores=64, memory_gib=512),
+    Node("gpu02", "h100", H100, cards=4, cores=64, memory_gib=512),
+    Node("gpu03", "h100", H100, cards=4, cores=64, memory_gib=512),
+    Node("gpu04", "h100", H100, cards=4, cores=64, memory_gib=512),
+    Node("gpu05", "a100", A100, cards=8, cores=128, memory_gib=1024),
+    Node("gpu06", "a100", A100, cards=8, cores=128, memory_gib=1024, scratch_free=0.02),
+    Node("gpu07", "a100", A100, cards=8, cores=128, memory_gib=1024),
+    Node("gpu08", "a100", A100, cards=8, cores=128, memory_gib=1024),
+    Node("mig01", "mig", A100, cards=4, cores=64, memory_gib=512, mig=MIG_LAYOUT),
+    Node("viz01", "interactive", L4, cards=8, cores=64, memory_gib=256),
+    Node("dev01", "dev", L40S, cards=4, cores=32, memory_gib=256, has_hooks=False),
 )

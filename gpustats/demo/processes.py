@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 
 import requests
-from django.core.management import CommandError
+
+from gpustats.lib.errors import UserError
 
 # All that a child takes from the user's environment, so that none of their settings reaches it.
-INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH")
+INHERITED_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH")
 PR_SET_PDEATHSIG = 1
 
 
@@ -28,9 +29,9 @@ class Child:
     def last_line(self) -> str:
         return self.log.read_text(errors="replace").strip().rpartition("\n")[2]
 
-    def failure(self) -> CommandError:
+    def failure(self) -> UserError:
         reason = self.last_line().rstrip(".") or f"exit status {self.process.returncode}"
-        return CommandError(f"The demo's {self.name} stopped ({reason}); its log is {self.log}.")
+        return UserError(f"The demo's {self.name} stopped ({reason})", f"its log is {self.log}")
 
     def check(self) -> None:
         if self.process.poll() is not None:
@@ -41,7 +42,8 @@ class Child:
 def started(name: str, command: list[str], folder: Path, settings: dict[str, str]) -> Iterator[Child]:
     """Runs a command in `folder`, in a session of its own so that Ctrl-C reaches only the demo."""
     log = folder / f"{name.lower()}.log"
-    environment = {key: os.environ[key] for key in INHERITED if key in os.environ} | {"TZ": "UTC"} | settings
+    inherited = {key: os.environ[key] for key in INHERITED_VARIABLES if key in os.environ}
+    environment = inherited | {"TZ": "UTC"} | settings
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
@@ -60,7 +62,7 @@ def started(name: str, command: list[str], folder: Path, settings: dict[str, str
 
 
 def _end_with_parent() -> Callable[[], object] | None:
-    """On Linux, even a demo ended by SIGKILL takes its children with it."""
+    """Returns the call that makes a child end with the demo, even one ended by SIGKILL. Only Linux has it."""
     if sys.platform != "linux":
         return None
     return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM))

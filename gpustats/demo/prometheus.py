@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import requests
-from django.core.management import CommandError
 
 from gpustats.config.paths import bundled
 from gpustats.demo import remote_write
 from gpustats.demo.processes import Child, answers, direct_session, started
 from gpustats.demo.simulation import samples
+from gpustats.lib.errors import UserError
 
-WINDOW = 3000  # Prometheus refuses a sample that is over an hour behind its newest
+LONGEST_FEED_SECONDS = 3000  # Prometheus refuses a sample that is over an hour behind its newest
 RULE_FILES = ["gpu_utilization.yml", "alerts.yml"]
-ALERT = {
+SCRATCH_ALERT = {
     "alert": "ScratchAlmostFull",
     "expr": "node_filesystem_avail_bytes / node_filesystem_size_bytes < 0.05",
     "labels": {"severity": "warning"},
@@ -30,13 +30,16 @@ ALERT = {
 
 class Prometheus:
     def __init__(self, child: Child, url: str, folder: Path, since: float) -> None:
-        self.child, self.url, self.folder, self.fed_until = child, url, folder, since
+        self.child = child
+        self.url = url
+        self.folder = folder
+        self.fed_until = since
 
     def load_history(self) -> None:
-        """Rules come last: they write samples at the present, which would shut the past out."""
+        """Feeds the past, and only then loads the rules: their samples at the present would shut the past out."""
         while time.time() - self.fed_until > 5:
-            self._feed(min(self.fed_until + WINDOW, time.time()))
-        (self.folder / "alerts.yml").write_text(json.dumps({"groups": [{"name": "demo", "rules": [ALERT]}]}))
+            self._feed(min(self.fed_until + LONGEST_FEED_SECONDS, time.time()))
+        (self.folder / "alerts.yml").write_text(json.dumps({"groups": [{"name": "demo", "rules": [SCRATCH_ALERT]}]}))
         shutil.copyfile(bundled("infra") / "gpu_utilization.yml", self.folder / "gpu_utilization.yml")
         _configure(self.folder, RULE_FILES)
         self.child.process.send_signal(signal.SIGHUP)
@@ -56,7 +59,7 @@ class Prometheus:
         """Feeds what has been scraped since the last call. After a long sleep, the rest stays a gap."""
         self.child.check()
         now = time.time()
-        self.fed_until = max(self.fed_until, now - WINDOW)
+        self.fed_until = max(self.fed_until, now - LONGEST_FEED_SECONDS)
         if now - self.fed_until >= 2:
             self._feed(now)
 
@@ -70,23 +73,23 @@ class Prometheus:
             with direct_session() as session:
                 reply = session.post(f"{self.url}/api/v1/write", body, headers=remote_write.HEADERS, timeout=120)
         except requests.RequestException:
-            raise CommandError(f"The demo's Prometheus does not answer; its log is {self.child.log}.") from None
+            raise UserError("The demo's Prometheus does not answer", f"its log is {self.child.log}") from None
         if not reply.ok:
-            raise CommandError(f"The demo's Prometheus refused samples ({reply.text.strip()}); start the demo again.")
+            raise UserError(f"The demo's Prometheus refused samples ({reply.text.strip()})", "start the demo again")
 
 
 def find_program() -> str:
     if program := shutil.which("prometheus"):
         return str(Path(program).absolute())
-    raise CommandError(
-        "The demo needs the program prometheus on PATH; install it with `apt install prometheus`, "
-        "or from https://prometheus.io/download/."
+    raise UserError(
+        "The demo needs the program prometheus on PATH",
+        "install it with `apt install prometheus`, or from https://prometheus.io/download/",
     )
 
 
 @contextlib.contextmanager
 def running(program: str, folder: Path, since: float) -> Iterator[Prometheus]:
-    """Starts empty every time: the simulation gives the same samples again, so there is nothing to keep."""
+    """Runs an empty Prometheus. The simulation gives the same samples every time, so there is nothing to keep."""
     storage = folder / "prometheus"
     shutil.rmtree(storage, ignore_errors=True)
     _configure(folder, [])
@@ -114,7 +117,7 @@ def _configure(folder: Path, rule_files: list[str], *scrapes: object) -> None:
 
 
 def _receiver_flag(program: str) -> str:
-    """Ubuntu 22.04 ships a Prometheus from before the receiver had a flag of its own."""
+    """Returns the flag that turns remote write on. Ubuntu 22.04 ships a Prometheus that needs the older one."""
     usage = subprocess.run([program, "--help"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     if b"enable-remote-write-receiver" in usage:
         return "--web.enable-remote-write-receiver"

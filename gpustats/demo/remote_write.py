@@ -13,24 +13,32 @@ HEADERS = {"Content-Encoding": "snappy", "Content-Type": "application/x-protobuf
 SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "S1"), ("time", "u1", 6)])
 
 
-def encode(series: list[Series]) -> bytes:
-    packed = _samples(series)
-    parts, position = [], 0
-    for one in series:
-        size = len(one.times) * SAMPLE.itemsize
-        labels = b"".join(_label(*pair) for pair in sorted(one.labels.items()))
-        parts.append(_field(1, labels + packed[position : position + size]))
+def encode(all_series: list[Series]) -> bytes:
+    packed_samples = _samples(all_series)
+    messages = []
+    position = 0
+    for series in all_series:
+        size = len(series.times) * SAMPLE.itemsize
+        labels = b"".join(_label(name, value) for name, value in sorted(series.labels.items()))
+        messages.append(_field(1, labels + packed_samples[position : position + size]))
         position += size
-    body = b"".join(parts)
-    return _varint(len(body)) + b"\xfc" + struct.pack("<I", len(body) - 1) + body  # one uncompressed literal
+    return _snappy_block(b"".join(messages))
 
 
-def _samples(series: list[Series]) -> bytes:
-    milliseconds = (np.concatenate([one.times for one in series]) * 1000).round().astype(np.int64)
+def _snappy_block(body: bytes) -> bytes:
+    """Wraps the body as a single uncompressed literal."""
+    return _varint(len(body)) + b"\xfc" + struct.pack("<I", len(body) - 1) + body
+
+
+def _samples(all_series: list[Series]) -> bytes:
+    """Encodes the samples of all the series at once."""
+    seconds = np.concatenate([series.times for series in all_series])
+    milliseconds = (seconds * 1000).round().astype(np.int64)
     samples = np.empty(len(milliseconds), SAMPLE)
-    samples["head"], samples["tag"] = b"\x12\x10\x09", b"\x10"
-    samples["value"] = np.concatenate([one.values for one in series])
-    samples["time"] = milliseconds[:, None] >> np.arange(0, 42, 7) & 127
+    samples["head"] = b"\x12\x10\x09"  # field 2, of 16 bytes, which starts with a double
+    samples["value"] = np.concatenate([series.values for series in all_series])
+    samples["tag"] = b"\x10"  # then a varint: seven bits a byte, and the top bit set in all but the last
+    samples["time"] = (milliseconds[:, None] >> np.arange(0, 42, 7)) & 127
     samples["time"][:, :5] |= 128
     return samples.tobytes()
 

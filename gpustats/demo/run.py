@@ -57,7 +57,10 @@ class Run:
 
     def _fraction_of(self, node: Node) -> float:
         cards = sum(device.fraction for device in self.devices if device.node == node)
-        return cards / node.cards / (SHARDS_PER_CARD if self.kind is Kind.SHARED else 1)
+        if self.kind is Kind.SHARED:
+            return cards / node.cards / SHARDS_PER_CARD
+        return cards / node.cards
 
     def during(self, fraction: float) -> float:
+        """Returns the time at which this fraction of the run has passed."""
         return self.start + fraction * (self.end - self.start)

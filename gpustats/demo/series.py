@@ -26,7 +26,7 @@ class Series:
 
 
 def scrape_times(target: str, day: int) -> Floats:
-    """The day's scrapes, at the target's own offset, led by the last one of the day before."""
+    """Returns the day's scrape times, led by the last of the day before. Each target has a different offset."""
     offset = zlib.crc32(target.encode()) % (SCRAPE_SECONDS * 1000) / 1000
     return np.arange(-SCRAPE_SECONDS, DAY, SCRAPE_SECONDS, dtype=np.float64) + (day * DAY + offset)
 
@@ -43,7 +43,7 @@ def scraped(labels: dict[str, str], times: Floats, metrics: dict[str, Floats], p
 
 
 def noise(key: str, times: Floats) -> Floats:
-    """Values in -1..1 that depend on nothing but the key and the second."""
+    """Returns values in -1..1 that depend on nothing but the key and the second."""
     mixed = times.astype(np.uint64) + np.uint64(zlib.crc32(key.encode()) << 32)
     for _ in range(3):
         mixed *= np.uint64(0x9E3779B97F4A7C15)

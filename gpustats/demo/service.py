@@ -13,10 +13,11 @@ BANNER = "Simulated cluster: none of these jobs, users or GPUs is real"
 
 
 class Service:
-    """Keeps Prometheus fed whenever it waits."""
+    """Runs gpustats's commands, and keeps Prometheus fed while it waits for them."""
 
     def __init__(self, folder: Path, prometheus: Prometheus, slurm_settings: dict[str, str]) -> None:
-        self.folder, self.prometheus = folder, prometheus
+        self.folder = folder
+        self.prometheus = prometheus
         self.settings = slurm_settings | {
             "GPUSTATS_DATA_DIR": str(folder),
             "GPUSTATS_BANNER": BANNER,
@@ -38,14 +39,14 @@ class Service:
     def new_token(self, name: str, role: str) -> str:
         self.run("token", "revoke", name, check=False)  # the last run's, if there was one
         token = self.run("token", "create", name, "--role", role)
-        (self.folder / "token.log").unlink()
+        (self.folder / "token.log").unlink()  # it holds the token
         return token
 
     def new_password(self) -> str:
         password = self.run(
             "shell", "--no-imports", "--command", "from gpustats.demo import accounts; accounts.renew()"
         )
-        (self.folder / "shell.log").unlink()
+        (self.folder / "shell.log").unlink()  # it holds the password
         return password
 
     def set_prices(self) -> None:
@@ -61,6 +62,7 @@ class Service:
             yield server
 
     def watch(self, server: Child) -> None:
+        """Waits for ever, and raises if the server or Prometheus stops."""
         while True:
             server.check()
             self._pause(1)

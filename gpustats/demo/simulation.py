@@ -9,10 +9,16 @@ from gpustats.demo.workload import runs_between
 
 
 def samples(start: float, end: float) -> list[Series]:
-    """The samples in [start, end). A series that crosses midnight UTC comes in one piece for each day."""
-    days = range(int(start // DAY), int(end // DAY) + 1)
-    near = (one for day in days for one in _day(day) if one.times[0] < end and one.times[-1] >= start)
-    return [piece for one in near if len((piece := one.between(start, end)).times)]
+    """Returns the samples in [start, end). A series that crosses midnight UTC comes in a part for each day."""
+    in_range = []
+    for day in range(int(start // DAY), int(end // DAY) + 1):
+        for series in _day(day):
+            if series.times[0] >= end or series.times[-1] < start:
+                continue
+            part = series.between(start, end)
+            if len(part.times):
+                in_range.append(part)
+    return in_range
 
 
 @lru_cache(maxsize=2)
@@ -20,6 +26,7 @@ def _day(day: int) -> list[Series]:
     runs = runs_between(day * DAY - SCRAPE_SECONDS, (day + 1) * DAY)
     series: list[Series] = []
     for node in NODES:
-        here = [run for run in runs if node in run.nodes]
-        series += [*node_exporter.publish(node, here, day), *dcgm_exporter.publish(node, here, day)]
+        node_runs = [run for run in runs if node in run.nodes]
+        series += node_exporter.publish(node, node_runs, day)
+        series += dcgm_exporter.publish(node, node_runs, day)
     return series

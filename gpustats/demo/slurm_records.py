@@ -10,20 +10,20 @@ from gpustats.demo.workload import runs_between
 
 Json = dict[str, Any]
 
-MIN_JOB_AGE = 300  # how long slurmctld remembers a finished job
+MIN_JOB_AGE_SECONDS = 300  # how long slurmctld remembers a finished job
 TRES_IDS = {"cpu": 1, "mem": 2, "node": 4, "billing": 5}
 GRES = ("gpu", "shard", "gpu:h100", "gpu:a100", "gpu:l40s", "gpu:l4", "gpu:3g.40gb", "gpu:2g.20gb", "gpu:1g.10gb")
 TRES_IDS |= {f"gres/{name}": number for number, name in enumerate(GRES, 1001)}
 
 
 def queue(now: int) -> list[Json]:
-    """What /slurm knows: the latest run of each waiting, running or just finished job."""
-    latest = {run.job_id: run for run in runs_between(now - MIN_JOB_AGE, now)}
+    """Returns what /slurm knows: the latest run of each waiting, running or just finished job."""
+    latest = {run.job_id: run for run in runs_between(now - MIN_JOB_AGE_SECONDS, now)}
     return [_queued(run, now) for run in latest.values()]
 
 
 def history(start: int, end: int, now: int) -> list[Json]:
-    """What /slurmdb knows: every run that waited or ran in the range."""
+    """Returns what /slurmdb knows: every run that waited or ran in the range."""
     if start > min(end, now):
         return []
     return [_accounted(run, now) for run in runs_between(start, min(end, now))]
@@ -32,7 +32,7 @@ def history(start: int, end: int, now: int) -> list[Json]:
 def _queued(run: Run, now: int) -> Json:
     state = _state(run, now)
     started = state != "PENDING"
-    tres = ",".join(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in _tres(run).items())
+    tres = _tres_text(_tres(run))
     expected_end = run.start + run.limit_minutes * 60 if started else 0
     return {
         "job_id": run.job_id,
@@ -71,7 +71,8 @@ def _queued(run: Run, now: int) -> Json:
 
 def _accounted(run: Run, now: int) -> Json:
     state = _state(run, now)
-    started, ended = now >= run.start, now >= run.end
+    started = now >= run.start
+    ended = now >= run.end
     tres = _tres(run)
     elapsed = max(0, min(now, run.end) - run.start)
     cpu = {"seconds": int(elapsed * tres["cpu"] * run.cpu_use) if ended else 0, "microseconds": 0}
@@ -135,15 +136,24 @@ def _tres(run: Run) -> dict[str, int]:
     return tres | {"gres/gpu": len(run.devices), f"gres/gpu:{run.devices[0].gres}": len(run.devices)}
 
 
+def _tres_text(tres: dict[str, int]) -> str:
+    parts = []
+    for key, count in tres.items():
+        unit = "M" if key == "mem" else ""
+        parts.append(f"{key}={count}{unit}")
+    return ",".join(parts)
+
+
 def _tres_list(tres: dict[str, int]) -> list[Json]:
-    return [
-        {"type": key.partition("/")[0], "name": key.partition("/")[2] or None, "id": TRES_IDS[key], "count": count}
-        for key, count in tres.items()
-    ]
+    entries = []
+    for key, count in tres.items():
+        tres_type, _, name = key.partition("/")
+        entries.append({"type": tres_type, "name": name or None, "id": TRES_IDS[key], "count": count})
+    return entries
 
 
 def _peak_memory(run: Run, ended: bool) -> Json:
-    """A step's peak memory, in bytes. Slurm files it under "requested", once the step has ended."""
+    """Returns a step's peak memory, in bytes. Slurm files it under "requested", once the step has ended."""
     peaks = [int(run.memory_mib_on(node) * run.memory_use) * 2**20 for node in run.nodes]
     figures = {"max": max(peaks), "min": min(peaks), "average": sum(peaks) // len(peaks), "total": sum(peaks)}
     return {name: _tres_list({"mem": count}) if ended else [] for name, count in figures.items()}

@@ -40,13 +40,16 @@ def serving(since: int) -> Iterator[dict[str, str]]:
 
 class Handler(BaseHTTPRequestHandler):
     def __init__(self, token: str, since: int, *arguments: Any) -> None:
-        self.token, self.since = token, since
+        self.token = token
+        self.since = since
         super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        url, now = urlsplit(self.path), int(time.time())
+        now = int(time.time())
+        url = urlsplit(self.path)
         path = url.path.rstrip("/")
-        if not secrets.compare_digest(self.headers.get("X-SLURM-USER-TOKEN", "").encode(), self.token.encode()):
+        given_token = self.headers.get("X-SLURM-USER-TOKEN", "")
+        if not secrets.compare_digest(given_token.encode(), self.token.encode()):
             self.reply(401, "text/plain", "Authentication failure")
         elif path == f"/slurm/{VERSION}/ping":
             self.reply_json(VERSION, pings=[{"hostname": "demo", "ping": "UP", "status": 0, "mode": "primary"}])

@@ -4,6 +4,7 @@ The devices are dealt into lanes, and each lane's time into blocks. A block is f
 stretch of the past or future can be worked out without simulating what came before it.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,13 +14,17 @@ from gpustats.demo.hardware import NODES, Device
 from gpustats.demo.run import Kind, Run
 
 HOUR = 3600
-LONGEST_WAIT = 2 * HOUR
+LONGEST_WAIT_SECONDS = 2 * HOUR
+FIRST_JOB_ID = 1_000_000
 IDS_PER_HOUR = 200
+IDS_WRAP_HOURS = 40_000
+ARRAY_WAVES = 3  # tasks that each device runs in turn
 ACCOUNTS = ("nlp", "vision", "genomics", "climate", "chemistry", "robotics")
 NAMES = ("train", "finetune", "pretrain", "eval", "simulate", "embed", "distill")
 SUBJECTS = ("base", "large", "ablation", "baseline", "v2", "v3", "fold1", "bf16")
-CARELESS = (Kind.NEVER_USED, Kind.IDLE_START, Kind.IDLE_END, Kind.STALLS)
-HABITS = {  # each kind of waste comes mostly from one user, as on a real cluster
+NAME_BY_KIND = {Kind.SHARED: "jupyter", Kind.SHORT: "smoke-test", Kind.ARRAY: "sweep"}
+CARELESS_KINDS = (Kind.NEVER_USED, Kind.IDLE_START, Kind.IDLE_END, Kind.STALLS)
+USER_BY_HABIT = {  # each kind of waste comes mostly from one user, as on a real cluster
     Kind.NEVER_USED: 7,
     Kind.UNUSED_GPUS: 3,
     Kind.IDLE_START: 10,
@@ -34,7 +39,7 @@ HABITS = {  # each kind of waste comes mostly from one user, as on a real cluste
 class Lane:
     devices: tuple[Device, ...]
     opener: Kind = Kind.HEALTHY  # starts every block, so that each kind is sure to appear
-    period: int = 8 * HOUR
+    period: int = 8 * HOUR  # of a block
     pause: int = 900  # mean seconds that the devices stay free between jobs
 
 
@@ -63,45 +68,55 @@ def _lanes() -> tuple[Lane, ...]:
 
 
 LANES = _lanes()
-LONGEST_STAY = LONGEST_WAIT + max(lane.period for lane in LANES)
+LONGEST_STAY_SECONDS = LONGEST_WAIT_SECONDS + max(lane.period for lane in LANES)
 
 
 def runs_between(start: float, end: float) -> list[Run]:
-    """The runs that wait or run at some moment of the range, in order of job id."""
-    hours = range(int(start - LONGEST_STAY) // HOUR, int(end) // HOUR + 1)
-    return [run for hour in hours for run in _submitted_in(hour) if run.submit <= end and run.end > start]
+    """Returns the runs that wait or run at some moment of the range, in order of job id."""
+    hours = range(int(start - LONGEST_STAY_SECONDS) // HOUR, int(end) // HOUR + 1)
+    runs = []
+    for hour in hours:
+        runs += [run for run in _submitted_in(hour) if run.submit <= end and run.end > start]
+    return runs
 
 
 def example_run(now: float) -> Run:
-    """A running job to show a newcomer: well measured, and for choice wide, healthy and far from either end."""
+    """Returns a well measured, running job to show a newcomer."""
     unreliable = {lane.devices[0].node for lane in LANES if lane.opener is Kind.LOW_COVERAGE}
     measured = {node for node in NODES if node.has_hooks} - unreliable
-    return max(
-        (run for run in runs_between(now, now) if run.start <= now and run.nodes[0] in measured),
-        key=lambda run: (run.start + 600 < now < run.end - 1200, run.kind is Kind.HEALTHY, len(run.devices)),
-    )
+    candidates = [run for run in runs_between(now, now) if run.start <= now and run.nodes[0] in measured]
+
+    def preference(run: Run) -> tuple[bool, bool, int]:
+        is_far_from_ends = run.start + 600 < now < run.end - 1200
+        return is_far_from_ends, run.kind is Kind.HEALTHY, len(run.devices)
+
+    return max(candidates, key=preference)
 
 
 @lru_cache(maxsize=512)
 def _submitted_in(hour: int) -> list[Run]:
-    """Numbers the hour's jobs in order of submission. An array takes the id of its last task, as in Slurm."""
-    runs = [
-        run
-        for number in range(len(LANES))
-        for block in range(_block_at(number, hour * HOUR), _block_at(number, (hour + 1) * HOUR + LONGEST_WAIT) + 1)
-        for run in _block(number, block)
-        if run.first_submit // HOUR == hour
-    ]
-    ids: dict[tuple[int, int | None], int] = {}
-    last_ids = {}
+    """Returns the runs of the jobs that were first submitted in an hour, with their ids."""
+    runs = []
+    for lane_number in range(len(LANES)):
+        first_block = _block_at(lane_number, hour * HOUR)
+        last_block = _block_at(lane_number, (hour + 1) * HOUR + LONGEST_WAIT_SECONDS)
+        for block in range(first_block, last_block + 1):
+            runs += [run for run in _block(lane_number, block) if run.first_submit // HOUR == hour]
     runs.sort(key=lambda run: (run.first_submit, run.seed, run.task, run.restarts))
+    return _with_ids(runs, first_id=FIRST_JOB_ID + hour % IDS_WRAP_HOURS * IDS_PER_HOUR)
+
+
+def _with_ids(runs: list[Run], first_id: int) -> list[Run]:
+    """Numbers the jobs in order. An array takes the id of its last task, as in Slurm."""
+    job_ids: dict[tuple[int, int | None], int] = {}
+    last_id_by_seed = {}
     for run in runs:
-        next_id = 1_000_000 + hour % 40_000 * IDS_PER_HOUR + len(ids)
-        last_ids[run.seed] = ids.setdefault((run.seed, run.task), next_id)
-    return [
-        replace(run, job_id=ids[run.seed, run.task], array_id=0 if run.task is None else last_ids[run.seed])
-        for run in runs
-    ]
+        last_id_by_seed[run.seed] = job_ids.setdefault((run.seed, run.task), first_id + len(job_ids))
+    numbered = []
+    for run in runs:
+        array_id = 0 if run.task is None else last_id_by_seed[run.seed]
+        numbered.append(replace(run, job_id=job_ids[run.seed, run.task], array_id=array_id))
+    return numbered
 
 
 def _offset(lane_number: int) -> int:
@@ -114,7 +129,9 @@ def _block_at(lane_number: int, time: int) -> int:
 
 @lru_cache(maxsize=2048)
 def _block(lane_number: int, block: int) -> list[Run]:
-    lane, rng = LANES[lane_number], Random(f"{lane_number}/{block}")
+    """Returns a block's runs: the lane's opener, and then ordinary jobs."""
+    lane = LANES[lane_number]
+    rng = Random(f"{lane_number}/{block}")
     start = _offset(lane_number) + block * lane.period
     middle = start + int(lane.period * rng.uniform(0.22, 0.42))
     opening = _submit(rng, lane.opener, lane.devices, start + rng.randint(20, 60), middle)
@@ -122,7 +139,11 @@ def _block(lane_number: int, block: int) -> list[Run]:
 
 
 def _fill(rng: Random, lane: Lane, devices: tuple[Device, ...], start: int, end: int) -> Iterator[Run]:
-    while (start := start + 20 + int(rng.expovariate(1 / lane.pause))) < end - 300:
+    """Fills the time with jobs and pauses. Now and then, each half of the devices is filled apart."""
+    while True:
+        start += 20 + int(rng.expovariate(1 / lane.pause))
+        if start >= end - 300:
+            return
         stop = min(end, start + int(lane.period * rng.uniform(0.08, 0.6)))
         half = len(devices) // 2
         if half and rng.random() < 0.35:
@@ -136,7 +157,9 @@ def _fill(rng: Random, lane: Lane, devices: tuple[Device, ...], start: int, end:
 def _ordinary_kind(rng: Random, lane: Lane, seconds: int) -> Kind:
     if lane.opener in (Kind.SHARED, Kind.SHORT):
         return lane.opener
-    return rng.choice(CARELESS) if seconds > 1.5 * HOUR and rng.random() < 0.08 else Kind.HEALTHY
+    if seconds > 1.5 * HOUR and rng.random() < 0.08:
+        return rng.choice(CARELESS_KINDS)
+    return Kind.HEALTHY
 
 
 def _submit(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end: int) -> list[Run]:
@@ -151,9 +174,8 @@ def _submit(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, en
 
 
 def _tasks(rng: Random, array: Run) -> Iterator[Run]:
-    waves = 3
-    length = (array.end - array.start) // waves
-    for task in range(waves * len(array.devices)):
+    length = (array.end - array.start) // ARRAY_WAVES
+    for task in range(ARRAY_WAVES * len(array.devices)):
         wave, position = divmod(task, len(array.devices))
         start = array.start + wave * length
         end = start + length - rng.randint(20, 300)
@@ -161,30 +183,46 @@ def _tasks(rng: Random, array: Run) -> Iterator[Run]:
 
 
 def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end: int) -> Run:
-    user = HABITS[kind] if kind in HABITS and rng.random() < 0.7 else int(rng.triangular(1, 19, 1))
-    submit = start - min(LONGEST_WAIT, 1 + int(rng.expovariate(1 / (600 * len(devices)))))
-    minutes = -((start - end) // 60)
-    limit = (int(minutes * rng.uniform(1.1, 2.5)) // 60 + 1) * 60
-    state = rng.choices(("COMPLETED", "FAILED", "CANCELLED"), (90, 5, 5))[0]
+    """Makes up the rest of a run whose place and time are settled."""
+    user = _draw_user(rng, kind)
+    wait_seconds = 1 + int(rng.expovariate(1 / (600 * len(devices))))
+    submit = start - min(wait_seconds, LONGEST_WAIT_SECONDS)
+    minutes = math.ceil((end - start) / 60)
+    limit_hours = int(minutes * rng.uniform(1.1, 2.5)) // 60 + 1
+    limit_minutes = limit_hours * 60
+    (state,) = rng.choices(("COMPLETED", "FAILED", "CANCELLED"), weights=(90, 5, 5))
     if kind is Kind.IDLE_END:  # it hangs until Slurm ends it
-        state, limit = "TIMEOUT", minutes - 1
+        state = "TIMEOUT"
+        limit_minutes = minutes - 1
     if kind is Kind.HARDWARE_ERROR:
         state = "FAILED"
-    names = {Kind.SHARED: "jupyter", Kind.SHORT: "smoke-test", Kind.ARRAY: "sweep"}
+    is_cpu_bound = kind in (Kind.STALLS, Kind.NEVER_USED)
     return Run(
         kind=kind,
         seed=rng.getrandbits(48),
         devices=devices,
         user=f"user{user:02}",
         account=ACCOUNTS[(user - 1) % len(ACCOUNTS)],
-        qos="debug" if kind is Kind.SHORT else "long" if limit > 8 * 60 else "normal",
-        name=names.get(kind) or f"{rng.choice(NAMES)}-{rng.choice(SUBJECTS)}",
+        qos=_qos(kind, limit_minutes),
+        name=NAME_BY_KIND.get(kind) or f"{rng.choice(NAMES)}-{rng.choice(SUBJECTS)}",
         first_submit=submit,
         submit=submit,
         start=start,
         end=end,
-        limit_minutes=limit,
+        limit_minutes=limit_minutes,
         final_state=state,
-        cpu_use=rng.uniform(0.85, 0.98) if kind in (Kind.STALLS, Kind.NEVER_USED) else rng.uniform(0.15, 0.8),
+        cpu_use=rng.uniform(0.85, 0.98) if is_cpu_bound else rng.uniform(0.15, 0.8),
         memory_use=rng.uniform(0.1, 0.85),
     )
+
+
+def _draw_user(rng: Random, kind: Kind) -> int:
+    if kind in USER_BY_HABIT and rng.random() < 0.7:
+        return USER_BY_HABIT[kind]
+    return int(rng.triangular(1, 19, 1))
+
+
+def _qos(kind: Kind, limit_minutes: int) -> str:
+    if kind is Kind.SHORT:
+        return "debug"
+    return "long" if limit_minutes > 8 * 60 else "normal"

@@ -46,18 +46,18 @@ def first(kind):
 def readings(run, metric=UTILIZATION):
     """A row for each of the run's devices."""
     rows = defaultdict(list)
-    for one in samples(run.start, run.end):
-        if one.labels["__name__"] == metric and one.labels.get("hpc_job") == str(run.job_id):
-            rows[one.labels["UUID"]] += list(one.values[~np.isnan(one.values)])
+    for series in samples(run.start, run.end):
+        if series.labels["__name__"] == metric and series.labels.get("hpc_job") == str(run.job_id):
+            rows[series.labels["UUID"]] += list(series.values[~np.isnan(series.values)])
     return np.array(list(rows.values()))
 
 
-def flat(series):
+def flat(all_series):
     return sorted(
         (name, time, bits)
-        for one in series
-        for name in [str(sorted(one.labels.items()))]
-        for time, bits in zip(one.times.tolist(), one.values.view(np.uint64).tolist(), strict=True)
+        for series in all_series
+        for name in [str(sorted(series.labels.items()))]
+        for time, bits in zip(series.times.tolist(), series.values.view(np.uint64).tolist(), strict=True)
     )
 
 
@@ -132,8 +132,8 @@ def test_there_is_always_a_running_job_to_show():
 @pytest.mark.slow
 def test_samples_are_the_same_however_time_is_cut():
     cuts = [T - 600, T - 77.7, T, T + 0.001, T + 31, T + 600]
-    pieces = [one for start, end in pairwise(cuts) for one in samples(start, end)]
-    assert flat(pieces) == flat(samples(cuts[0], cuts[-1]))
+    parts = [series for start, end in pairwise(cuts) for series in samples(start, end)]
+    assert flat(parts) == flat(samples(cuts[0], cuts[-1]))
 
 
 def test_another_process_simulates_the_same_samples():
@@ -141,18 +141,18 @@ def test_another_process_simulates_the_same_samples():
         import sys
         from gpustats.demo import remote_write, simulation
         sys.stdout.buffer.write(remote_write.encode(simulation.samples({T}, {T + 600})))"""
-    one, other = (
+    first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
         for seed in "12"
     )
-    assert len(one) > 100_000
-    assert one == other
+    assert len(first) > 100_000
+    assert first == second
 
 
 def test_a_series_ends_with_a_staleness_marker_even_across_midnight():
     points = defaultdict(list)
-    for one in samples(T - 6 * HOUR, T + 6 * HOUR):
-        points[frozenset(one.labels.items())] += zip(one.times, np.isnan(one.values), strict=True)
+    for series in samples(T - 6 * HOUR, T + 6 * HOUR):
+        points[frozenset(series.labels.items())] += zip(series.times, np.isnan(series.values), strict=True)
     for series in points.values():
         for (at, stale), (following, _) in pairwise([*series, (T + 6 * HOUR, False)]):
             assert stale or 0 < following - at < 30.01
@@ -176,7 +176,7 @@ def test_wasteful_jobs_waste_in_the_way_that_their_kind_says():
 
 def test_slurm_tells_a_requeued_job_as_it_unfolds():
     run = first(Kind.REQUEUED)
-    again = next(one for one in runs_between(run.end, run.end) if one.job_id == run.job_id)
+    again = next(other for other in runs_between(run.end, run.end) if other.job_id == run.job_id)
 
     def states(now):
         queued = [job["job_state"] for job in slurm_records.queue(now) if job["job_id"] == run.job_id]

@@ -9,13 +9,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.core.management import CommandError, CommandParser
+from django.core.management import CommandParser
 
 from gpustats.demo import prometheus, slurmrestd
 from gpustats.demo.series import SCRAPE_SECONDS
 from gpustats.demo.service import BANNER, Service
 from gpustats.demo.workload import HOUR, example_run
 from gpustats.lib import command
+from gpustats.lib.errors import UserError
 
 MOST_HOURS = 14 * 24  # within Prometheus's default retention
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -30,7 +31,7 @@ class Command(command.Command):
 
     def handle(self, *args: Any, bind: str, hours: int, **options: Any) -> None:
         if not 1 <= hours <= MOST_HOURS:
-            raise CommandError(f"--hours must be from 1 to {MOST_HOURS}, not {hours}.")
+            raise UserError(f"--hours must be from 1 to {MOST_HOURS}, not {hours}.")
         host, port = _parse_address(bind)
         program = prometheus.find_program()
         folder = (settings.DATA_DIR / "demo").absolute()
@@ -54,7 +55,8 @@ class Command(command.Command):
             service.run("backfill", "--from", str(since))
             service.run("capture")
             service.set_prices()
-            token, password = service.new_token("demo", "admin"), service.new_password()
+            token = service.new_token("demo", "admin")
+            password = service.new_password()
             scrape_token = service.new_token("prometheus", "metrics")
             with service.serving(bind, url) as server:
                 source.scrape(url, scrape_token)
@@ -74,16 +76,17 @@ def _interrupt(*_: object) -> None:
 
 @contextlib.contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder and locks it, so that only one demo runs there."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "demo.lock").open("w")
     except OSError as error:
-        raise CommandError(f"Can't write to {folder} ({error.strerror}); set GPUSTATS_DATA_DIR.") from None
+        raise UserError(f"Can't write to {folder} ({error.strerror})", "set GPUSTATS_DATA_DIR") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CommandError(f"A demo is already running in {folder}; stop it, or set GPUSTATS_DATA_DIR.") from None
+            raise UserError(f"A demo is already running in {folder}", "stop it, or set GPUSTATS_DATA_DIR") from None
         yield
 
 
@@ -92,7 +95,7 @@ def _parse_address(bind: str) -> tuple[str, int]:
         parts = urlsplit(f"//{bind}")
         if parts.hostname and parts.port and parts.netloc == bind and "@" not in bind:
             return parts.hostname, parts.port
-    raise CommandError(f"--bind must be an address and a port, such as 127.0.0.1:3020, not {bind!r}.")
+    raise UserError(f"--bind must be an address and a port, such as 127.0.0.1:3020, not {bind!r}.")
 
 
 def _check_free(host: str, port: int) -> None:
@@ -102,11 +105,12 @@ def _check_free(host: str, port: int) -> None:
         try:
             probe.bind((host, port))
         except OSError as error:
-            message = f"Can't listen on port {port} of {host} ({error.strerror}); choose another with --bind."
-            raise CommandError(message) from None
+            cause = f"Can't listen on port {port} of {host} ({error.strerror})"
+            raise UserError(cause, "choose another with --bind") from None
 
 
 def _url(host: str, port: int) -> str:
+    """Returns the URL to visit. A server that listens on every address is reached on loopback."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
