@@ -29,8 +29,19 @@ class Metric(IntEnum):
 
 PERCENTAGES = (Metric.UTILIZATION, Metric.ENGINE, Metric.TENSOR)
 HIGHEST_VALID_PERCENT = 105  # sensors overshoot a little, and more than this is a fault
-CEILINGS = dict.fromkeys(Metric, 4_000_000) | dict.fromkeys(PERCENTAGES, HIGHEST_VALID_PERCENT)
-CEILINGS |= {Metric.POWER: 2500, Metric.TEMPERATURE: 150, Metric.XID: 999, Metric.ENERGY: 10**18}
+HIGHEST_VALID_MIB = 4_000_000
+CEILINGS = {
+    Metric.UTILIZATION: HIGHEST_VALID_PERCENT,
+    Metric.ENGINE: HIGHEST_VALID_PERCENT,
+    Metric.TENSOR: HIGHEST_VALID_PERCENT,
+    Metric.MEMORY_USED: HIGHEST_VALID_MIB,
+    Metric.MEMORY_FREE: HIGHEST_VALID_MIB,
+    Metric.MEMORY_TOTAL: HIGHEST_VALID_MIB,
+    Metric.POWER: 2500,
+    Metric.TEMPERATURE: 150,
+    Metric.XID: 999,
+    Metric.ENERGY: 10**18,
+}
 # A card that answers draws power and is warm, so 0 is how an exporter says that it has no such sensor.
 NEVER_ZERO = (Metric.POWER, Metric.ENERGY, Metric.TEMPERATURE)
 
@@ -46,7 +57,7 @@ class Source(NamedTuple):
 class Column:
     """The samples of one metric. Times are milliseconds since the epoch."""
 
-    source: NDArray[np.int32]
+    source: NDArray[np.int32]  # an index into Samples.sources
     time: Ints
     value: NDArray[np.float32]
 

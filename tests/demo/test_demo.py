@@ -141,12 +141,12 @@ def test_another_process_simulates_the_same_samples():
         import sys
         from gpustats.demo import remote_write, simulation
         sys.stdout.buffer.write(remote_write.encode(simulation.samples({T}, {T + 600})))"""
-    first, second = (
+    encoded, encoded_again = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
         for seed in "12"
     )
-    assert len(first) > 100_000
-    assert first == second
+    assert len(encoded) > 100_000
+    assert encoded == encoded_again
 
 
 def test_a_series_ends_with_a_staleness_marker_even_across_midnight():
