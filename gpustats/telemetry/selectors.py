@@ -2,23 +2,29 @@
 
 import json
 import re
-import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import re2
+
+QUOTED = r""" "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*' | `[^`]*` """
 MATCHER = re.compile(
-    r"""\s*([a-zA-Z_][a-zA-Z0-9_]*)\s*(=~|!~|!=|=)\s*("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)\s*(?:,|\Z)"""
+    rf"""
+    \s* (?P<label> [a-zA-Z_][a-zA-Z0-9_]* )
+    \s* (?P<operator> =~ | !~ | != | = )
+    \s* (?P<quoted> {QUOTED} )
+    \s* (?: , | \Z )
+    """,
+    re.VERBOSE,
 )
-ESCAPES = re.compile(r"""\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|.)""")
+ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|.)")
 PLAIN_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'", "b": "\b", "f": "\f"}
-# Prometheus's patterns are RE2's. Python checks their structure, and these are where the two differ.
-RE2_ONLY = re.compile(r"(\\[pP](?:\{\w+\}|[CLMNPSZ])|\[:\w+:\])|(\\z)|\\.", re.S)
-ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]", re.S)
-PYTHON_ONLY = re.compile(r"\(\?(?![ims]*(-[ims]+)?:|[ims]+\)|P<[A-Za-z0-9_]+>).?|([*+?]|\{\d+,?\d*\})\+", re.S)
-MOST_REPEATS = 1000
+UNICODE_CLASS = re.compile(r"\\[pP](\{[A-Za-z_]+\}|[CLMNPSZ])")
 
 
 class Matcher(NamedTuple):
+    """The name of this class and of its fields are stored, as part of `Reader.fingerprint`."""
+
     label: str
     operator: str
     value: str
@@ -37,19 +43,30 @@ class Filter:
 
     @property
     def cluster(self) -> str | None:
-        return next((one.value for one in self.matchers if one[:2] == ("cluster", "=")), None)
+        """The one cluster label that it chooses, if it does."""
+        for matcher in self.matchers:
+            if matcher.label == "cluster" and matcher.operator == "=":
+                return matcher.value
+        return None
 
     @property
     def suits_rules(self) -> bool:
-        return all(one.label in ("cluster", "hpc_job") for one in self.matchers)
+        """Whether it uses only labels that the recording rules keep."""
+        return all(matcher.label in ("cluster", "hpc_job") for matcher in self.matchers)
 
-    def select(self, names: list[str], *more: Matcher) -> str:
-        name = Matcher("__name__", "=", names[0]) if len(names) == 1 else Matcher("__name__", "=~", "|".join(names))
-        return "{" + ",".join(map(str, (name, *more, *self.matchers))) + "}"
+    def select(self, metric_names: list[str], *more: Matcher) -> str:
+        """Returns the PromQL selector of these metrics' series that pass the filter."""
+        operator = "=" if len(metric_names) == 1 else "=~"
+        by_name = Matcher("__name__", operator, "|".join(metric_names))
+        return selector(by_name, *more, *self.matchers)
+
+
+def selector(*matchers: Matcher) -> str:
+    return "{" + ",".join(map(str, matchers)) + "}"
 
 
 def literal(text: str) -> str:
-    """A regular expression for exactly this text."""
+    """Returns a regular expression for exactly this text."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
@@ -61,54 +78,63 @@ def for_cluster(name: str) -> Filter:
 
 
 def parse(text: str) -> Filter:
+    """Reads matchers as PromQL writes them, with or without braces. Raises ValueError with the cause."""
     text = text.strip()
-    text = (text[1:-1] if text.startswith("{") and text.endswith("}") else text).strip(", \t")
-    matchers, position = [], 0
+    if text.startswith("{") and text.endswith("}"):
+        text = text[1:-1]
+    text = text.strip(", \t")
+
+    matchers = []
+    position = 0
     while position < len(text):
-        found = MATCHER.match(text, position)
-        if not found:
+        match = MATCHER.match(text, position)
+        if not match:
             raise ValueError(f'expected a matcher such as cluster="a" at {text[position:][:40]!r}')
-        matchers.append(_checked(Matcher(found[1], found[2], _unquote(found[3]))))
-        position = found.end()
+        matcher = Matcher(match["label"], match["operator"], _unquote(match["quoted"]))
+        _check(matcher)
+        matchers.append(matcher)
+        position = match.end()
     return Filter(tuple(matchers), text)
 
 
-def _checked(matcher: Matcher) -> Matcher:
+def _check(matcher: Matcher) -> None:
     if matcher.label == "__name__":
         raise ValueError("a filter cannot choose metric names")
     if re.search(r"[\ud800-\udfff]", matcher.value):
         raise ValueError(f"the value for {matcher.label} is not valid UTF-8")
-    if "~" in matcher.operator:
-        try:
-            _check_pattern(matcher.value)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"the pattern for {matcher.label} is broken ({error})") from None
-    return matcher
+    if "~" in matcher.operator and (fault := _pattern_fault(matcher.value)):
+        raise ValueError(f"the pattern for {matcher.label} is broken ({fault})")
 
 
-def _check_pattern(pattern: str) -> None:
-    def plain(part: re.Match[str]) -> str:
-        for escape in re.findall(r"\\.", part[0], re.S):
-            if not escape.isascii() or escape[1] in "123456789NUZu" or (escape == r"\b" and part[0] != escape):
-                raise re.error(f"Prometheus has no {escape}")
-        return "x"
+def _pattern_fault(pattern: str) -> str:
+    """Returns why Prometheus would refuse a pattern, or "". Its RE2 is Go's, which differs in two ways."""
+    if "C" in ESCAPE.findall(pattern):
+        return r"Prometheus has no \C"
+    # Which Unicode classes there are depends on the Go that built Prometheus, so those are left to it.
+    pattern = UNICODE_CLASS.sub(r"\\d", pattern)
 
-    pattern = RE2_ONLY.sub(lambda part: r"\d" if part[1] else r"\A" if part[2] else part[0], pattern)
-    with warnings.catch_warnings(action="ignore"):  # about what later Pythons may make of it
-        re.compile(pattern)
-    bare = ESCAPE_OR_SET.sub(plain, pattern)
-    if found := PYTHON_ONLY.search(bare):
-        raise re.error(f"Prometheus has no {found[0]}")
-    if any(int(count) > MOST_REPEATS for count in re.findall(r"\{(?:\d+,)?(\d+),?\}", bare)):
-        raise re.error(f"Prometheus repeats {MOST_REPEATS} times at most")
+    options = re2.Options()
+    options.log_errors = False  # or it writes to stderr
+    try:
+        re2.compile(pattern, options)
+        re2.compile(f"^(?:{pattern})$", options)  # as Prometheus anchors it
+    except re2.error as error:
+        message: bytes = error.args[0]
+        return message.decode(errors="replace")
+    return ""
 
 
 def _unquote(quoted: str) -> str:
-    def unescape(found: re.Match[str]) -> str:
-        if len(found[1]) > 1:
-            return chr(int(found[1][1:], 16))
-        if found[1] not in PLAIN_ESCAPES:
-            raise ValueError(f"\\{found[1]} is no escape in PromQL; double the backslash")
-        return PLAIN_ESCAPES[found[1]]
+    text = quoted[1:-1]
+    if quoted.startswith("`"):
+        return text
+    return ESCAPE.sub(_unescape, text)
 
-    return quoted[1:-1] if quoted[0] == "`" else ESCAPES.sub(unescape, quoted[1:-1])
+
+def _unescape(match: re.Match[str]) -> str:
+    escape = match[1]
+    if len(escape) > 1:  # x or u, and hexadecimal digits
+        return chr(int(escape[1:], 16))
+    if escape not in PLAIN_ESCAPES:
+        raise ValueError(f"\\{escape} is no escape in PromQL; double the backslash")
+    return PLAIN_ESCAPES[escape]
