@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from gpustats.lib.redaction import redact
-from gpustats.telemetry.client import Prometheus, PrometheusError, TooMuch
+from gpustats.telemetry.client import Prometheus, PrometheusError, TooMuch, Unanswered
 from tests.support.services import free_port, prometheus, running
 
 EMPTY = {"status": "success", "data": {"resultType": "vector", "result": []}}
@@ -129,3 +129,21 @@ def test_a_private_certificate_is_trusted_only_with_its_ca_file(gateway, ask, se
         ask(f"https://{gateway.address}")
     settings.PROMETHEUS_CA_FILE = str(tmp_path / "ca")
     assert ask(f"https://{gateway.address}") == []
+
+
+def test_a_reply_that_stalls_halfway_is_a_timeout():
+    is_over = threading.Event()
+
+    class Stalling(Handler):
+        def do_POST(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
+            self.wfile.write(b"{")
+            is_over.wait(30)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stalling) as server:
+        threading.Thread(target=server.handle_request).start()
+        with pytest.raises(Unanswered):
+            Prometheus(f"http://127.0.0.1:{server.server_port}").fetch("query", {}, 0.5)
+        is_over.set()
