@@ -29,14 +29,16 @@ INDEX = re.compile(r"[0-9]{1,9}")
 
 
 def device(cluster: str, node: str, label: Callable[[str], str]) -> Device:
-    """The device that a series' labels describe."""
-    gpu, mode, model = label("gpu_id"), label(MODE_LABEL).lower(), _model(label)
+    """Returns the device that a series' labels describe."""
+    gpu = label("gpu_id")
+    mode = label(MODE_LABEL).lower()
+    model = _model(label)
     if mode not in PARTITIONS_BY_MODE:
         # Its UUID may be all zeros, and an MI250X's two dies share a serial number. Host and index tell them apart.
         return Device(cluster, node, gpu, "", model=model)
 
     serial = label("serial_number")
-    # With the node's name, so that a serial number that is only a placeholder cannot join two nodes' cards.
+    # With the node's name, so that a serial number that is only a placeholder cannot merge two nodes' cards.
     card_id = f"{node}/{serial}" if re.search("[1-9]", serial) else ""
     partition = label(PARTITION_LABEL)
     if not (INDEX.fullmatch(gpu) and INDEX.fullmatch(partition)):
@@ -54,5 +56,5 @@ def _model(label: Callable[[str], str]) -> str:
 
 
 def may_be_amd(uuid: str) -> bool:
-    """Whether a card's UUID is one that `device` could have given. NVIDIA's cards have their own."""
+    """Returns whether `device` could have given a card this UUID. NVIDIA's cards bring theirs."""
     return not uuid or "/" in uuid

@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpustats.accounting.devices import Device, is_address, short_name
 from gpustats.accounting.samples import Metric, Source
 from gpustats.telemetry import amd
 
 Labels = Mapping[str, str]
+Sample = tuple[float, str]  # epoch seconds, and the value as Prometheus writes it
 
 NVIDIA = {
     "DCGM_FI_DEV_GPU_UTIL": Metric.UTILIZATION,
@@ -36,7 +37,8 @@ AMD = amd.METRICS
 METRICS = NVIDIA | AMD
 SCALES = dict.fromkeys(Metric, 1) | {Metric.ENGINE: 100, Metric.TENSOR: 100}
 
-HOST_LABELS = ("Hostname", "hostname", "exported_Hostname", "exported_hostname", "instance", "exported_instance")
+USUAL_HOST_LABELS = ("Hostname", "hostname")
+HOST_LABELS = (*USUAL_HOST_LABELS, "exported_Hostname", "exported_hostname", "instance", "exported_instance")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})")
 
@@ -46,7 +48,7 @@ def names(*metrics: Metric) -> list[str]:
 
 
 def query_groups() -> list[list[str]]:
-    """The names to ask for together: those of each NVIDIA metric, then all of AMD's."""
+    """Returns the names to ask for together: those of each NVIDIA metric, then all of AMD's."""
     by_metric: dict[Metric, list[str]] = defaultdict(list)
     for name, metric in NVIDIA.items():
         by_metric[metric].append(name)
@@ -55,26 +57,36 @@ def query_groups() -> list[list[str]]:
 
 
 def describe(labels: Labels, metric_name: str) -> Source:
-    # Prometheus renames an exporter's label when the scrape configuration sets the same one.
-    own = {**labels, **{name[9:]: value for name, value in labels.items() if name.startswith("exported_") and value}}
+    """Returns the device and the job that a series' labels name."""
+    exporter_labels = dict(labels)
+    for name, value in labels.items():
+        # Prometheus renames an exporter's label when the scrape configuration sets the same one.
+        if value and name.startswith("exported_"):
+            exporter_labels[name.removeprefix("exported_")] = value
 
     def label(name: str) -> str:
-        return own[name].replace("\0", "").strip() if name in own else ""
+        return exporter_labels.get(name, "").replace("\0", "").strip()
 
     hostname = label("Hostname")
     if not hostname or short_name(hostname).lower() in LOOPBACK:
         hostname = label("hostname") or hostname
     node = _node(hostname, label("instance"))
-    cluster = (labels.get("cluster") or label("cluster") or label("cluster_name")).replace("\0", "")
+    cluster = labels.get("cluster") or label("cluster") or label("cluster_name")
+    cluster = cluster.replace("\0", "")
     if metric_name in AMD:
         return Source(amd.device(cluster, node, label), job_id(label("job_id")))
-    uuid = label("UUID") or label("uuid")
-    # An instance's own UUID says nothing of its card.
-    uuid = uuid if uuid.removeprefix("GPU-").strip("0-") and not uuid.startswith("MIG-") else ""
+
+    uuid = _card_uuid(label("UUID") or label("uuid"))
     instance = label("GPU_I_ID")
     profile = label("GPU_I_PROFILE") if instance else ""
     device = Device(cluster, node, label("gpu") or uuid, uuid, instance, profile, label("modelName"))
     return Source(device, job_id(label("hpc_job")))
+
+
+def _card_uuid(uuid: str) -> str:
+    """Returns "" for a UUID that says nothing of the card: all zeros, or a MIG instance's."""
+    is_all_zeros = not uuid.removeprefix("GPU-").strip("0-")
+    return "" if is_all_zeros or uuid.startswith("MIG-") else uuid
 
 
 class Sources:
@@ -85,80 +97,112 @@ class Sources:
         self.indices: dict[tuple[str, ...], int] = {}
 
     def index(self, labels: Labels, metric_name: str) -> int:
-        found = self.indices.setdefault((*labels, *labels.values()), len(self.sources))
-        if found == len(self.sources):
+        """Returns where these labels' source is in `sources`, and adds it if it is new."""
+        index = self.indices.setdefault((*labels, *labels.values()), len(self.sources))
+        if index == len(self.sources):
             self.sources.append(describe(labels, metric_name))
-        return found
+        return index
 
 
 def job_id(text: str) -> str:
-    found = JOB_ID.fullmatch(text.strip())
-    return found[1] if found else ""
+    """Returns the raw id in a label's value, or "" if it names no job."""
+    match = JOB_ID.fullmatch(text.strip())
+    return match[1] if match else ""
 
 
 @lru_cache(maxsize=16_384)
 def _node(hostname: str, instance: str) -> str:
+    """Returns the node's name: the exporter's host name or, if that says nothing, the address that was scraped."""
     name = short_name(hostname)
     if name and name.lower() not in LOOPBACK:
         return name.replace(",", "_")
-    host = re.sub(r":\d+$", "", instance.rpartition("://")[2].partition("/")[0]).strip("[]")
+    _, _, address = instance.rpartition("://")
+    host_and_port, _, _ = address.partition("/")
+    host = re.sub(r":\d+$", "", host_and_port).strip("[]")
     return short_name(host).replace(",", "_") or name or "unknown"
 
 
+class Span(NamedTuple):
+    first: float
+    last: float
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
 def one_cluster_each(sources: list[Source], first_seen: Sequence[float], last_seen: Sequence[float]) -> list[Source]:
-    """A card that is published under two cluster labels at once counts under the one that sorts first."""
-    if len({source.device.cluster for source in sources} - {""}) < 2:
+    """Moves a card that is published under two cluster labels at once to the label that sorts first."""
+    clusters = {source.device.cluster for source in sources if source.device.cluster}
+    if len(clusters) < 2:
         return sources
-    times: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+
+    spans_by_uuid: dict[str, dict[str, Span]] = defaultdict(dict)
     for (device, _), first, last in zip(sources, first_seen, last_seen, strict=True):
         if device.uuid and device.cluster and first <= last:
-            since, until = times[device.uuid].get(device.cluster, (first, last))
-            times[device.uuid][device.cluster] = min(first, since), max(last, until)
-    chosen = {
-        (uuid, label): min(other for other, (since, until) in own.items() if since <= last and first <= until)
-        for uuid, own in times.items()
-        if len(own) > 1
-        for label, (first, last) in own.items()
-    }
-    return [
-        Source(one.device._replace(cluster=label), one.job_id)
-        if (label := chosen.get((one.device.uuid, one.device.cluster)))
-        else one
-        for one in sources
-    ]
+            spans = spans_by_uuid[device.uuid]
+            span = spans.get(device.cluster) or Span(first, last)
+            spans[device.cluster] = Span(min(first, span.first), max(last, span.last))
+
+    chosen = {}
+    for uuid, spans in spans_by_uuid.items():
+        if len(spans) > 1:
+            for cluster, span in spans.items():
+                chosen[uuid, cluster] = min(other for other in spans if spans[other].overlaps(span))
+
+    moved = []
+    for source in sources:
+        if chosen_cluster := chosen.get((source.device.uuid, source.device.cluster)):
+            source = Source(source.device._replace(cluster=chosen_cluster), source.job_id)
+        moved.append(source)
+    return moved
 
 
 def unify(sources: list[Source], last_seen: Sequence[float]) -> list[Source]:
     """Gives every source of one card the same description, whatever became of its labels."""
     sources = _with_cluster_of_node(sources)
-    seen: dict[Device, float] = {}
-    for source, moment in zip(sources, last_seen, strict=True):
-        seen[source.device] = max(moment, seen.get(source.device, moment))
+    devices = _worst_described_first(sources, last_seen)
 
-    def rank(device: Device) -> tuple[bool, bool, bool, float, Device]:
-        is_first_partition = device.is_partition and device.instance == amd.FIRST_PARTITION
-        return bool(device.cluster), not is_address(device.node), is_first_partition, seen[device], device
+    # Later entries replace earlier ones, so each of these ends up with the best description.
+    uuid_at = {device.position: device.uuid for device in devices if device.uuid}
+    cluster_of = {device.uuid: device.cluster for device in devices if device.uuid}
+    card_of: dict[Device, tuple[str, ...]] = {}
+    best_of_card = {}
+    model_of_card = {}
+    for device in devices:
+        uuid = device.uuid or uuid_at.get(device.position)
+        if uuid:
+            card_of[device] = (device.cluster or cluster_of[uuid], uuid)
+        else:
+            card_of[device] = device.position
+        card = card_of[device]
+        best_of_card[card] = device
+        if device.model:
+            model_of_card[card] = device.model
 
-    ranked = sorted(seen, key=rank)
-    uuid_at = {one[:3]: one.uuid for one in ranked if one.uuid}
-    cluster_of = {one.uuid: one.cluster for one in ranked if one.uuid}
-
-    def card(device: Device) -> tuple[str, ...]:
-        uuid = device.uuid or uuid_at.get(device[:3])
-        return (device.cluster or cluster_of[uuid], uuid) if uuid else device[:3]
-
-    cards = {one: card(one) for one in ranked}
-    best = {key: one for one, key in cards.items()}
-    models = {key: one.model for one, key in cards.items() if one.model}
-    unified = {
-        one: Device(*best[key][:3], best[key].uuid or uuid_at.get(one[:3], ""), *one[4:6], models.get(key, ""))
-        for one, key in cards.items()
-    }
+    unified = {}
+    for device, card in card_of.items():
+        best = best_of_card[card]
+        uuid = best.uuid or uuid_at.get(device.position, "")
+        model = model_of_card.get(card, "")
+        unified[device] = Device(best.cluster, best.node, best.gpu, uuid, device.instance, device.profile, model)
     return [Source(unified[source.device], source.job_id) for source in sources]
 
 
+def _worst_described_first(sources: list[Source], last_seen: Sequence[float]) -> list[Device]:
+    """Sorts the devices. The best has a cluster label and a host name, is a first partition, and was seen last."""
+    latest: dict[Device, float] = {}
+    for source, moment in zip(sources, last_seen, strict=True):
+        latest[source.device] = max(moment, latest.get(source.device, moment))
+
+    def rank(device: Device) -> tuple[bool, bool, bool, float, Device]:
+        is_first_partition = device.is_partition and device.instance == amd.FIRST_PARTITION
+        return bool(device.cluster), not is_address(device.node), is_first_partition, latest[device], device
+
+    return sorted(latest, key=rank)
+
+
 def _with_cluster_of_node(sources: list[Source]) -> list[Source]:
-    """AMD's cluster_name comes from the job, so an idle card takes the one that its node's jobs have."""
+    """Gives an idle AMD card the cluster that its node's jobs have, since AMD's cluster_name comes from the job."""
     clusters_of_node: dict[str, set[str]] = defaultdict(set)
     for device, _ in sources:
         if device.cluster and amd.may_be_amd(device.uuid):
@@ -173,10 +217,26 @@ def _with_cluster_of_node(sources: list[Source]) -> list[Source]:
     return placed
 
 
-def identify(result: list[dict[str, Any]]) -> Iterator[tuple[str, Source, list[tuple[float, str]]]]:
-    """Each series' metric name, source and samples, for an instant or a range query. Takes the name off its labels."""
-    names = [series["metric"].pop("__name__") for series in result]
-    samples = [series.get("values") or [series["value"]] for series in result]
+def samples_of(series: dict[str, Any]) -> list[Sample]:
+    """Returns the samples of a series from a range query or an instant query."""
+    samples: list[Sample] = series.get("values") or [series["value"]]
+    return samples
+
+
+def identify(result: list[dict[str, Any]]) -> Iterator[tuple[str, Source, list[Sample]]]:
+    """Returns each series' metric name, source and samples. Takes the name off its labels."""
     known = Sources()
-    sources = [known.sources[known.index(series["metric"], name)] for series, name in zip(result, names, strict=True)]
-    return zip(names, unify(sources, [own[-1][0] for own in samples]), samples, strict=True)
+    metric_names = []
+    sources = []
+    samples_by_series = []
+    last_seen = []
+    for series in result:
+        name = series["metric"].pop("__name__")
+        index = known.index(series["metric"], name)
+        samples = samples_of(series)
+        last_moment, _ = samples[-1]
+        metric_names.append(name)
+        sources.append(known.sources[index])
+        samples_by_series.append(samples)
+        last_seen.append(last_moment)
+    return zip(metric_names, unify(sources, last_seen), samples_by_series, strict=True)

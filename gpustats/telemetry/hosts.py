@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import prometheus
-from gpustats.telemetry.dialects import HOST_LABELS
+from gpustats.telemetry.dialects import HOST_LABELS, Sample
 from gpustats.telemetry.screening import screen
-from gpustats.telemetry.selectors import Matcher, literal
+from gpustats.telemetry.selectors import Matcher, literal, selector
 
-POINTS = 240
-TIMEOUT = 5
+MAX_CHART_POINTS = 240
+TIMEOUT_SECONDS = 5
+MIN_RATE_WINDOW_SECONDS = 240
+ALERT_HOST_LABELS = (*HOST_LABELS, "node")
 NFS = "node_mountstats_nfs"
 QUERIES = {
     "load": "avg(node_load1{on})",
@@ -30,38 +32,51 @@ class Alert(NamedTuple):
     where: str
 
 
-def _on(label: str, nodes: list[str], cluster: str, *more: Matcher) -> str:
-    # The site's label filter is for GPU series, and may well exclude these.
-    hosts = Matcher(label, "=~", rf"(?i)({'|'.join(map(literal, nodes))})([.:].*)?")
-    clusters = [Matcher("cluster", "=~", f"{literal(cluster)}|")] if cluster else []
-    return "{" + ",".join(map(str, (hosts, *clusters, *more))) + "}"
+def _on_nodes(label: str, nodes: list[str], cluster: str, *more: Matcher) -> str:
+    """Returns a selector of these nodes. The site's label filter is left out, as it is meant for GPU series."""
+    names = "|".join(map(literal, nodes))
+    matchers = [Matcher(label, "=~", rf"(?i)({names})([.:].*)?")]
+    if cluster:
+        matchers.append(Matcher("cluster", "=~", f"{literal(cluster)}|"))  # this one, or none
+    return selector(*matchers, *more)
 
 
 def alerts(nodes: list[str], cluster: str) -> list[Alert]:
-    firing = Matcher("alertstate", "=", "firing")
-    labels = (*HOST_LABELS, "node")
-    expression = " or ".join(f"ALERTS{_on(label, nodes, cluster, firing)}" for label in labels)
-    found = (series["metric"] for series in Asker()(expression))
-    return sorted(
-        {
-            Alert(one.get("alertname", ""), one.get("severity", ""), next(filter(None, map(one.get, labels)), ""))
-            for one in found
-        }
-    )
+    """Returns the alerts that are firing on these nodes."""
+    is_firing = Matcher("alertstate", "=", "firing")
+    expression = " or ".join(f"ALERTS{_on_nodes(label, nodes, cluster, is_firing)}" for label in ALERT_HOST_LABELS)
+    ask = Asker()
+    return sorted({_alert(firing["metric"]) for firing in ask(expression)})
+
+
+def _alert(labels: dict[str, str]) -> Alert:
+    hosts = [labels[name] for name in ALERT_HOST_LABELS if labels.get(name)]
+    return Alert(labels.get("alertname", ""), labels.get("severity", ""), where=hosts[0] if hosts else "")
 
 
 def series(nodes: list[str], cluster: str, start: float, end: float) -> tuple[list[int], dict[str, list[float | None]]]:
-    """The times, and the values of each query that has any."""
-    server, step = prometheus(), max(math.ceil((end - start) / POINTS / 60), 1) * 60
+    """Returns the times, and the values at those times of each query that has any."""
+    server = prometheus()
+    step_minutes = max(math.ceil((end - start) / MAX_CHART_POINTS / 60), 1)
+    step = step_minutes * 60
     moments = list(range(int(start) // step * step, int(end) + 1, step))
     form = {"start": str(moments[0]), "end": str(moments[-1]), "step": str(step), "nocache": "1"}
-    found = {}
+    on_nodes = _on_nodes("instance", nodes, cluster)
+
+    values_by_query = {}
     for name, template in QUERIES.items():
-        expression = template.format(on=_on("instance", nodes, cluster), over=max(step, 240))
-        result = server.decode(server.fetch("query_range", form | {"query": expression}, TIMEOUT))
-        for one in screen(result).readable:
-            values = {
-                int(moment): round(float(text), 2) for moment, text in one["values"] if math.isfinite(float(text))
-            }
-            found[name] = [values.get(moment) for moment in moments]
-    return moments, found
+        expression = template.format(on=on_nodes, over=max(step, MIN_RATE_WINDOW_SECONDS))
+        reply = server.fetch("query_range", form | {"query": expression}, TIMEOUT_SECONDS)
+        for result in screen(server.decode(reply)).readable:
+            values = _finite_values(result["values"])
+            values_by_query[name] = [values.get(moment) for moment in moments]
+    return moments, values_by_query
+
+
+def _finite_values(samples: list[Sample]) -> dict[int, float]:
+    values = {}
+    for moment, text in samples:
+        value = float(text)
+        if math.isfinite(value):
+            values[int(moment)] = round(value, 2)
+    return values

@@ -6,13 +6,12 @@ The exporter has one figure for the whole card, on partition 0. The other partit
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from gpustats.accounting.samples import CEILINGS, Metric, Source
+from gpustats.accounting.samples import HIGHEST_VALID_PERCENT, Metric, Source
 from gpustats.telemetry import amd, dialects
 from gpustats.telemetry.client import Series
 
 ACTIVITY = "gpu_gfx_activity"
 BLANK = -1.0  # out of range: the partition is held, but unmeasured
-HIGHEST_PERCENT = CEILINGS[Metric.UTILIZATION]
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Scrape:
 
 
 def with_own_activity(result: list[Series]) -> list[Series]:
-    """A query's result, with one activity series for each partition in place of the exporter's."""
+    """Returns a query's result, with one activity series for each partition in place of the exporter's."""
     kept = []
     labels_of: dict[Source, dict[str, str]] = {}
     scrapes: dict[tuple[str, str, float], Scrape] = defaultdict(Scrape)
@@ -37,15 +36,15 @@ def with_own_activity(result: list[Series]) -> list[Series]:
             continue
         labels_of[source] = series["metric"]
         device = source.device
-        for moment, text in series.get("values") or [series["value"]]:
+        for moment, text in dialects.samples_of(series):
             if text == "NaN":
                 continue  # VictoriaMetrics's staleness marker
             scrape = scrapes[device.node, device.uuid or device.gpu, moment]
             scrape.present.add(source)
-            if is_activity and 0 <= float(text) <= HIGHEST_PERCENT:
+            if is_activity and 0 <= float(text) <= HIGHEST_VALID_PERCENT:
                 scrape.activity[device.instance] = float(text)
 
-    samples: dict[Source, list[tuple[float, str]]] = defaultdict(list)
+    samples: dict[Source, list[dialects.Sample]] = defaultdict(list)
     for (_, _, moment), scrape in sorted(scrapes.items()):
         for source, percent in _activity_of_each(scrape).items():
             samples[source].append((moment, str(percent)))
@@ -55,6 +54,7 @@ def with_own_activity(result: list[Series]) -> list[Series]:
 
 
 def _partition(labels: dict[str, str]) -> Source | None:
+    """Returns the source that these labels name, if it is a partition."""
     if not amd.INDEX.fullmatch(labels.get(amd.PARTITION_LABEL, "")) or labels["__name__"] not in amd.METRICS:
         return None
     source = dialects.describe(labels, labels["__name__"])
@@ -62,6 +62,7 @@ def _partition(labels: dict[str, str]) -> Source | None:
 
 
 def _activity_of_each(scrape: Scrape) -> dict[Source, float]:
+    """Returns each partition's activity: the exporter's figure for it, or else its part of the card's."""
     has_own_figures = any(percent for partition, percent in scrape.activity.items() if partition != amd.FIRST_PARTITION)
     if has_own_figures:
         return {source: scrape.activity.get(source.device.instance, BLANK) for source in scrape.present}
@@ -72,7 +73,7 @@ def _activity_of_each(scrape: Scrape) -> dict[Source, float]:
     # A job that fills one partition of eight shows as 12% of the card, and must not be blamed for the other seven.
     held_fractions = {source.device.instance: source.device.fraction for source in scrape.present if source.job_id}
     held_fraction = sum(held_fractions.values())
-    if not held_fraction or card_percent / held_fraction > HIGHEST_PERCENT:
+    if not held_fraction or card_percent / held_fraction > HIGHEST_VALID_PERCENT:
         return dict.fromkeys(scrape.present, card_percent)  # partitions without a job are working too
     held_percent = card_percent / held_fraction
     return {source: held_percent if source.device.instance in held_fractions else 0.0 for source in scrape.present}

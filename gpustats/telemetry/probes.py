@@ -14,11 +14,12 @@ from gpustats.telemetry.client import PrometheusError, Series, prometheus
 from gpustats.telemetry.screening import screen
 from gpustats.telemetry.selectors import Filter, Matcher
 
-TIMEOUT = 10
+TIMEOUT_SECONDS = 10
 USE = dialects.names(*readings.USE)
 JOB_LABELS = ("hpc_job", "exported_hpc_job", "job_id", "exported_job_id")
-CLUSTER_RULE, OUR_RULE = "cluster:gpu_count:total", "gpustats:device:fraction"
-UNITS = {"y": 365 * 86_400, "w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+CLUSTER_RULE = "cluster:gpu_count:total"
+OUR_RULE = "gpustats:device:fraction"  # the original's rules lack it
+SECONDS_PER_UNIT = {"y": 365 * 86_400, "w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class LatestSample:
 
     @property
     def job_label(self) -> str:
-        """As the exporter wrote it."""
+        """The job id as the exporter wrote it."""
         label = "job_id" if self.name in dialects.AMD else "hpc_job"
         return self.labels.get("exported_" + label) or self.labels.get(label, "")
 
@@ -46,11 +47,16 @@ class LatestSample:
 def _ask(expression: str) -> list[Series]:
     server = prometheus()
     # Without `nocache`, VictoriaMetrics answers as of 30 s ago.
-    return server.decode(server.fetch("query", {"query": expression, "nocache": "1"}, TIMEOUT))
+    return server.decode(server.fetch("query", {"query": expression, "nocache": "1"}, TIMEOUT_SECONDS))
+
+
+def _number(series: Series) -> float:
+    _, text = series["value"]
+    return float(text)
 
 
 def _count(selector: str) -> int:
-    return sum(int(float(series["value"][1])) for series in _ask(f"count({selector})"))
+    return sum(int(_number(series)) for series in _ask(f"count({selector})"))
 
 
 def _values(label: str, selector: str) -> list[str]:
@@ -58,18 +64,20 @@ def _values(label: str, selector: str) -> list[str]:
 
 
 def server_time() -> float:
-    """The time by Prometheus's clock."""
+    """Returns the time by Prometheus's clock."""
     result = _ask("vector(time())")
     if not result or "value" not in result[0]:
-        raise PrometheusError(f"{prometheus().url} did not answer as Prometheus does; check PROMETHEUS_URL.")
-    return float(result[0]["value"][1])
+        raise prometheus().not_prometheus()
+    return _number(result[0])
 
 
 def clock_skew() -> float:
-    """Seconds by which Prometheus's clock is ahead of ours, at the least."""
+    """Returns the seconds by which Prometheus's clock is ahead of ours, at the least."""
     before = time()
     theirs = server_time()
-    return theirs - min(max(theirs, before), time())
+    after = time()
+    nearest_of_ours = min(max(theirs, before), after)
+    return theirs - nearest_of_ours
 
 
 def utilization_series(chosen: Filter) -> int:
@@ -85,56 +93,61 @@ def label_values(label: str) -> list[str]:
 
 
 def exporters_down() -> list[str]:
-    """Targets of the scrape jobs that give GPU series, or are named as if they should."""
+    """Returns the targets that are down, of scrape jobs that give GPU series, or are named as if they should."""
     known = f"up == 0 and on (job) count by (job) ({Filter().select(USE)})"
     return _values("instance", f'({known}) or up{{job=~"(?i).*dcgm.*"}} == 0')
 
 
 def had_job_label(chosen: Filter) -> bool:
-    """In the last day."""
-    return any(_count(f"last_over_time({chosen.select(USE, Matcher(one, '!=', ''))}[1d])") for one in JOB_LABELS)
+    """Returns whether any series named a job in the last day."""
+    for label in JOB_LABELS:
+        labelled = chosen.select(USE, Matcher(label, "!=", ""))
+        if _count(f"last_over_time({labelled}[1d])"):
+            return True
+    return False
 
 
 def recorded_rules(chosen: Filter) -> set[str]:
-    by_cluster = Filter(tuple(one for one in chosen.matchers if one.label == "cluster"))
+    by_cluster = Filter(tuple(matcher for matcher in chosen.matchers if matcher.label == "cluster"))
     return set(_values("__name__", by_cluster.select([*live.RULES, CLUSTER_RULE, OUR_RULE])))
 
 
 def present(chosen: Filter) -> list[LatestSample]:
-    """Every series of every metric that we read."""
-    return _sightings(_ask(chosen.select(list(dialects.METRICS))))
+    """Returns every series of every metric that we read."""
+    return _latest_samples(_ask(chosen.select(list(dialects.METRICS))))
 
 
 def recent(chosen: Filter) -> list[LatestSample]:
-    """The utilization series of the last five minutes, with the true time of each one's last sample."""
-    latest = _sightings(_ask(f"{chosen.select(live.USE_AND_PARTITION_NAMES)}[5m]"))
-    return [sighting for sighting in latest if sighting.name in USE]
+    """Returns the utilization series of the last five minutes, with the true time of each one's last sample."""
+    latest = _latest_samples(_ask(f"{chosen.select(live.USE_AND_PARTITION_NAMES)}[5m]"))
+    return [sample for sample in latest if sample.name in USE]
 
 
 def unreadable(chosen: Filter) -> dict[str, str]:
-    """The current series that `present` leaves out, each with the reason."""
+    """Returns the current series that `present` leaves out, each with the reason."""
     return screen(_ask(chosen.select(list(dialects.METRICS)))).reasons
 
 
-def _sightings(result: list[Series]) -> list[LatestSample]:
+def _latest_samples(result: list[Series]) -> list[LatestSample]:
     result = partitions.with_own_activity(screen(result).readable)
-    found = []
+    latest = []
     for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
         moment, text = samples[-1]
         metric = dialects.METRICS[name]
         value = float(text) * dialects.SCALES[metric]
-        found.append(
-            LatestSample(name, series["metric"], *source, moment, value if 0 <= value <= CEILINGS[metric] else None)
-        )
-    return found
+        valid = value if 0 <= value <= CEILINGS[metric] else None
+        latest.append(LatestSample(name, series["metric"], source.device, source.job_id, moment, valid))
+    return latest
 
 
 def retention() -> float | None:
-    """Seconds for which samples are kept. None where only size limits it, or the server does not say."""
+    """Returns the seconds for which samples are kept, or None if only size limits it or the server does not say."""
     server = prometheus()
     try:
-        reply = server.session.get(f"{server.url}/api/v1/status/runtimeinfo", timeout=TIMEOUT)
+        reply = server.session.get(f"{server.url}/api/v1/status/runtimeinfo", timeout=TIMEOUT_SECONDS)
         text = str(reply.json()["data"]["storageRetention"])
     except (PrometheusError, requests.RequestException, KeyError, TypeError):
         return None
-    return sum(int(count) * UNITS[unit] for count, unit in re.findall(r"([0-9]+)(ms|[ywdhms])", text)) or None
+    parts = re.findall(r"([0-9]+)(ms|[ywdhms])", text)
+    seconds = sum(int(count) * SECONDS_PER_UNIT[unit] for count, unit in parts)
+    return seconds or None

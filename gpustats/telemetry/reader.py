@@ -14,10 +14,14 @@ from gpustats.telemetry import dialects, partitions, screening
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
 from gpustats.telemetry.selectors import Filter
 
-REPLY_BUDGET = 20_000_000  # bytes: about 700,000 samples
-FIRST_STEP = 1200
-SHORTEST_STEP = 10
-TIMEOUT = 60
+TARGET_REPLY_BYTES = 20_000_000  # about 700,000 samples
+# A step is the time that one query covers.
+FIRST_STEP_SECONDS = 1200
+MIN_PLANNED_STEP_SECONDS = 120
+MIN_STEP_SECONDS = 10  # after refusals
+MAX_STEP_SECONDS = 24 * 3600
+TIMEOUT_SECONDS = 60
+PING_TIMEOUT_SECONDS = 5
 GROUPS = dialects.query_groups()
 
 
@@ -34,10 +38,11 @@ class Reader:
     """Fetches in the background, so that Prometheus works while we decode and store."""
 
     def __init__(self, server: Prometheus, label_filter: Filter, connections: int = 2) -> None:
-        self.server, self.filter = server, label_filter
+        self.server = server
+        self.filter = label_filter
         self.pool = ThreadPoolExecutor(connections)
-        self.steps = dict.fromkeys(range(len(GROUPS)), FIRST_STEP)
-        self.longest_step = 24 * 3600
+        self.steps = [FIRST_STEP_SECONDS] * len(GROUPS)
+        self.longest_step = MAX_STEP_SECONDS
         self._unreadable: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -48,14 +53,17 @@ class Reader:
 
     @property
     def fingerprint(self) -> str:
-        """Stands for this server, tenant and filter."""
-        identity = (self.server.url, self.server.session.headers.get("X-Scope-OrgID"), sorted(self.filter.matchers))
+        """A hash of this server, tenant and filter. It is stored in `Hour.sources`, so it must never change."""
+        tenant = self.server.session.headers.get("X-Scope-OrgID")
+        identity = (self.server.url, tenant, sorted(self.filter.matchers))
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
     def request(self, after: int, until: int) -> Pending:
+        """Starts to fetch the samples of a range, for `collect`."""
         return [self.pool.submit(self._fetch, group, after, until) for group in range(len(GROUPS))]
 
     def collect(self, pending: Pending) -> Samples:
+        """Waits for the replies and decodes them. Empties `pending` as it goes, to free their memory."""
         decoder = Decoder()
         try:
             while pending:
@@ -64,7 +72,9 @@ class Reader:
                     self._unreadable |= screened.reasons
                     decoder.add(screened.readable, reply.after, reply.until)
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise PrometheusError(f"{self.server.url} did not answer with raw samples; check PROMETHEUS_URL.") from None
+            raise PrometheusError(
+                f"{self.server.url} did not answer with raw samples", "check PROMETHEUS_URL"
+            ) from None
         return decoder.samples()
 
     def take_unreadable(self) -> dict[str, str]:
@@ -76,22 +86,33 @@ class Reader:
         replies = []
         while after < until:
             step = min(self.steps[group], self.longest_step, until - after)
-            # One second more, since servers differ on whether a range includes its start.
-            form = {"query": f"{self.filter.select(GROUPS[group])}[{step + 1}s]", "time": str(after + step)}
             try:
-                body = self.server.fetch("query", form | {"nocache": "1"}, TIMEOUT)
+                reply = self._fetch_step(group, after, step)
             except (TooMuch, Unanswered) as error:
-                if step <= SHORTEST_STEP:
+                if step <= MIN_STEP_SECONDS:
                     raise
                 if isinstance(error, Unanswered):
-                    self.server.query("vector(1)", 5)  # raises if it hangs on everything
-                self.longest_step = max(step // 2, SHORTEST_STEP)
+                    self.server.query("vector(1)", PING_TIMEOUT_SECONDS)  # raises if it hangs on everything
+                self.longest_step = max(step // 2, MIN_STEP_SECONDS)
                 continue
-            replies.append(Reply(after, after + step, body))
-            if step >= min(self.steps[group], FIRST_STEP):  # a short remainder is mostly labels, and misleads
-                self.steps[group] = max(step * REPLY_BUDGET // len(body or b" "), 120)
-            after += step
+            replies.append(reply)
+            self._plan_next_step(group, step, len(reply.body))
+            after = reply.until
         return replies
+
+    def _fetch_step(self, group: int, after: int, step: int) -> Reply:
+        until = after + step
+        # One second more, since servers differ on whether a range includes its start.
+        query = f"{self.filter.select(GROUPS[group])}[{step + 1}s]"
+        body = self.server.fetch("query", {"query": query, "time": str(until), "nocache": "1"}, TIMEOUT_SECONDS)
+        return Reply(after, until, body)
+
+    def _plan_next_step(self, group: int, step: int, reply_bytes: int) -> None:
+        """Scales the group's step so that its replies come near TARGET_REPLY_BYTES."""
+        if step < min(self.steps[group], FIRST_STEP_SECONDS):
+            return  # a short remainder is mostly labels, and misleads
+        scaled = step * TARGET_REPLY_BYTES // max(reply_bytes, 1)
+        self.steps[group] = max(scaled, MIN_PLANNED_STEP_SECONDS)
 
 
 class Decoder:
@@ -107,20 +128,32 @@ class Decoder:
             by_name[series["metric"].pop("__name__")].append(series)
         # Of a metric's samples at one moment the first valid one is used, so the preferred name goes first.
         for name in sorted(by_name, key=list(dialects.METRICS).index):
-            metric, group = dialects.METRICS[name], by_name[name]
-            values = [series["values"] for series in group]
-            counts = list(map(len, values))
-            flat = np.fromiter(map(float, chain.from_iterable(chain.from_iterable(values))), float, 2 * sum(counts))
-            source = np.repeat(
-                np.array([self.known.index(series["metric"], name) for series in group], np.int32), counts
-            )
-            time = np.rint(flat[::2] * 1000).astype(np.int64)
-            value = (np.clip(flat[1::2], -1e30, 1e30) * dialects.SCALES[metric]).astype(np.float32)
-            self.parts[metric].append(Column(source, time, value).where((time > after * 1000) & (time <= until * 1000)))
+            column = self._column(name, by_name[name])
+            is_in_range = (column.time > after * 1000) & (column.time <= until * 1000)
+            self.parts[dialects.METRICS[name]].append(column.where(is_in_range))
+
+    def _column(self, name: str, result: list[Series]) -> Column:
+        """Returns the samples of the series of one metric name."""
+        samples_by_series = [series["values"] for series in result]
+        counts = [len(samples) for samples in samples_by_series]
+        samples = chain.from_iterable(samples_by_series)
+        numbers = np.fromiter(map(float, chain.from_iterable(samples)), float, 2 * sum(counts))
+        seconds = numbers[0::2]
+        values = np.clip(numbers[1::2], -1e30, 1e30)  # so that they fit a float32
+        scale = dialects.SCALES[dialects.METRICS[name]]
+        indices = [self.known.index(series["metric"], name) for series in result]
+        return Column(
+            source=np.repeat(np.array(indices, np.int32), counts),
+            time=np.rint(seconds * 1000).astype(np.int64),
+            value=(values * scale).astype(np.float32),
+        )
 
     def samples(self) -> Samples:
+        """Returns all that was added, with one description for each card."""
         columns = {metric: Column.join(self.parts.pop(metric)) for metric in list(self.parts)}
-        first_seen, last_seen = np.full(len(self.known.sources), 2**62), np.zeros(len(self.known.sources), np.int64)
+        source_count = len(self.known.sources)
+        first_seen = np.full(source_count, 2**62)
+        last_seen = np.zeros(source_count, np.int64)
         for column in columns.values():
             np.minimum.at(first_seen, column.source, column.time)
             np.maximum.at(last_seen, column.source, column.time)

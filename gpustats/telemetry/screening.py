@@ -35,7 +35,7 @@ def screen(result: list[Series]) -> Screened:
 
 
 def _why_too_long(labels: dialects.Labels) -> str:
-    """Only the labels that describe the device are stored, so any other may have any length."""
+    """Returns why a label is too long to store, or "". Only those that describe the device are stored."""
     longest = max(map(len, labels.values()), default=0)
     if longest * MAX_BYTES_PER_CHARACTER <= MAX_NAME_BYTES:
         return ""  # nearly every series, which is spared the work below
