@@ -18,8 +18,9 @@ from gpustats.reports import params
 from gpustats.reports.errors import Problem
 from gpustats.scheduling import schedule
 
-EVERY = 60
-BUDGET = 20  # after a long outage, later calls go on where this one stops
+TASK_NAME = "capture by POST"
+MIN_INTERVAL_SECONDS = 60
+TIME_BUDGET_SECONDS = 20  # after a long outage, later calls go on where this one stops
 DRY_RUNS_A_MINUTE = 20
 
 
@@ -56,23 +57,27 @@ class Reply(TypedDict):
     debug: NotRequired[Debug]
 
 
-def reply(dry_run: bool = False, cluster: str | None = None) -> Reply:
-    if dry_run:
-        _limit_dry_runs()
-        found = [(job, is_new) for job, is_new in capture.rehearse() if cluster in (None, job.cluster)]
-        new = sum(is_new for _, is_new in found)
-        debug: Debug = {"jobs": [_debug_job(job, is_new) for job, is_new in found]}
-        return {**_summary(capture.Outcome(new, len(found) - new, 0)), "dryRun": True, "debug": debug}
-    if wait := task_status.claim("capture by POST", EVERY):
-        raise _too_soon("A capture was asked for less than a minute ago", wait)
+def capture_now() -> Reply:
+    """Captures, unless that was asked for less than a minute ago, and then starts the upkeep."""
+    if wait_seconds := task_status.claim(TASK_NAME, MIN_INTERVAL_SECONDS):
+        raise _too_soon("A capture was asked for less than a minute ago", wait_seconds)
     try:
-        done = capture.capture(BUDGET)
+        outcome = capture.capture(TIME_BUDGET_SECONDS)
     except Exception:
-        task_status.release("capture by POST")
+        task_status.release(TASK_NAME)
         raise
     # A site that captures from cron may run no scheduler.
     threading.Thread(target=_upkeep, daemon=True).start()
-    return _summary(done)
+    return _summary(outcome)
+
+
+def dry_run(cluster: str | None) -> Reply:
+    """Lists the jobs that a capture would store, and stores nothing."""
+    _limit_dry_runs()
+    jobs = [_debug_job(job, is_new) for job, is_new in capture.rehearse() if cluster in (None, job.cluster)]
+    inserted = sum(job["action"] == "insert" for job in jobs)
+    outcome = capture.Outcome(captured=inserted, updated=len(jobs) - inserted, marked_complete=0)
+    return {**_summary(outcome), "dryRun": True, "debug": {"jobs": jobs}}
 
 
 def _upkeep() -> None:
@@ -82,24 +87,29 @@ def _upkeep() -> None:
 
 def _limit_dry_runs() -> None:
     minute, second = divmod(time.time(), 60)
-    if not any(cache.add(f"dry-run:{minute}:{turn}", True, 60) for turn in range(DRY_RUNS_A_MINUTE)):
-        raise _too_soon(f"There have been {DRY_RUNS_A_MINUTE} dry runs this minute", 60 - second)
+    for turn in range(DRY_RUNS_A_MINUTE):
+        if cache.add(f"dry-run:{minute}:{turn}", True, 60):
+            return
+    raise _too_soon(f"There have been {DRY_RUNS_A_MINUTE} dry runs this minute", 60 - second)
 
 
-def _too_soon(cause: str, wait: float) -> Problem:
-    seconds = math.ceil(wait)
+def _too_soon(cause: str, wait_seconds: float) -> Problem:
+    seconds = math.ceil(wait_seconds)
     message = f"{cause}; try again in {seconds} s."
     return Problem(429, message, {"Retry-After": str(seconds)}, rateLimited=True, nextCaptureIn=seconds)
 
 
-def _summary(done: capture.Outcome) -> Reply:
+def _summary(outcome: capture.Outcome) -> Reply:
+    selector = 'hpc_job!="0", hpc_job!=""'
+    if settings.CAPTURE_FILTER.text:
+        selector += f", {settings.CAPTURE_FILTER.text}"
     return {
         "status": 200,
         "message": "GPU metrics capture complete",
-        "captured": done.captured,
-        "updated": done.updated,
-        "markedComplete": done.marked_complete,
-        "selector": ", ".join(filter(None, ['hpc_job!="0", hpc_job!=""', settings.CAPTURE_FILTER.text])),
+        "captured": outcome.captured,
+        "updated": outcome.updated,
+        "markedComplete": outcome.marked_complete,
+        "selector": selector,
         "selectorSource": settings.CAPTURE_FILTER_SOURCE,
     }
 

@@ -13,7 +13,7 @@ from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.schema import described
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import EVERYTHING
-from gpustats.ledger.usage import totals as usage
+from gpustats.ledger.usage import totals
 from gpustats.reports import jobs, live_jobs, params
 from gpustats.reports.errors import Problem, require_history
 from gpustats.reports.lookup import one_job
@@ -57,7 +57,8 @@ class GpuView(APIView):
     @described("getGpu", GpuParams, Reply)
     def get(self, request: Request) -> Response:
         """With `job_id`, one job. Without, an overview of the stored jobs that overlap a range."""
-        asked, caller = GpuParams.read(request.query_params), caller_of(request)
+        asked = GpuParams.read(request.query_params)
+        caller = caller_of(request)
         reply: Reply
         if "job_id" in asked:
             data = _job_data(one_job(asked["job_id"], asked.get("cluster"), caller))
@@ -70,34 +71,44 @@ class GpuView(APIView):
     def post(self, request: Request) -> Response:
         """Captures now, at most once a minute."""
         require_history()
-        return Response(capturing.reply(**capturing.CaptureParams.read(request.query_params)))
+        asked = capturing.CaptureParams.read(request.query_params)
+        if asked.get("dry_run"):
+            return Response(capturing.dry_run(asked.get("cluster")))
+        return Response(capturing.capture_now())
 
 
-def _job_data(found: live_jobs.Found) -> JobData:
-    job = found.stored or Job()
-    totals = figures.totals(job)
-    use, memory, count = totals["avgUtilization"], totals["avgMemoryPct"], job.gpu_count
-    if found.now:
-        use, memory, count = round(found.now.utilization, 1), figures.tenths(found.now.memory), found.now.gpu_count
+def _job_data(job: live_jobs.LiveJob) -> JobData:
+    """Returns the current values if Prometheus has the job, and otherwise its stored means."""
+    stored = job.stored or Job()
+    if job.now:
+        utilization: float | None = round(job.now.utilization, 1)
+        memory = figures.tenths(job.now.memory)
+        gpu_count = job.now.gpu_count
+    else:
+        means = figures.totals(stored)
+        utilization = means["avgUtilization"]
+        memory = means["avgMemoryPct"]
+        gpu_count = stored.gpu_count
     data: JobData = {
-        "jobId": found.raw_id,
-        "avgUtilization": use or 0,
+        "jobId": job.raw_id,
+        "avgUtilization": utilization or 0,
         "memoryPct": memory or 0,
-        "gpuCount": count,
-        "isUnderutilized": figures.is_underutilized(use),
-        "source": "prometheus" if found.now else "database",
-        "tier": found.tier,
-        "cluster": found.cluster,
-        "totals": jobs.job_shapes([job])[0]["totals"] if found.stored else None,
+        "gpuCount": gpu_count,
+        "isUnderutilized": figures.is_underutilized(utilization),
+        "source": "prometheus" if job.now else "database",
+        "tier": job.tier,
+        "cluster": job.cluster,
+        "totals": jobs.job_shapes([stored])[0]["totals"] if job.stored else None,
     }
-    if not found.now:
-        data["isComplete"] = job.is_complete
+    if not job.now:
+        data["isComplete"] = stored.is_complete
     return data
 
 
 def _overview(asked: dict[str, Any], caller: Caller | None) -> OverviewData:
     require_history()
-    sums = usage.overview(scope_of(caller) if caller else EVERYTHING, params.to_filter(asked))
+    scope = scope_of(caller) if caller else EVERYTHING
+    sums = totals.overview(scope, params.to_filter(asked))
     if not sums["jobs"]:
         raise Problem(404, "No stored job overlaps this range.")
     return {

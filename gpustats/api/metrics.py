@@ -35,11 +35,11 @@ class MetricsView(APIView):
     @extend_schema(exclude=True)
     def get(self, request: Request) -> HttpResponse:
         registry = CollectorRegistry()
-        registry.register(Ledger())
+        registry.register(LedgerCollector())
         return HttpResponse(generate_latest(registry), content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-class Ledger(Collector):
+class LedgerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _capture()
         yield from _tasks()
@@ -100,9 +100,10 @@ def _gauge(name: str, meaning: str, label: str, values: Mapping[tuple[str, str],
     return family
 
 
-def _histogram(name: str, meaning: str, spreads: dict[str, metrics.Spread]) -> Metric:
+def _histogram(name: str, meaning: str, by_cluster: dict[str, metrics.Histogram]) -> Metric:
     family = HistogramMetricFamily(name, meaning, labels=["cluster"])
-    bounds = [*(str(float(bound)) for bound in metrics.BOUNDS), "+Inf"]
-    for cluster, spread in sorted(spreads.items()):
-        family.add_metric([cluster], list(zip(bounds, accumulate(spread.counts), strict=True)), spread.seconds)
+    bounds = [str(float(bound)) for bound in metrics.BUCKET_BOUNDS_SECONDS] + ["+Inf"]
+    for cluster, histogram in sorted(by_cluster.items()):
+        buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+        family.add_metric([cluster], buckets, histogram.total_seconds)
     return family

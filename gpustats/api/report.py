@@ -9,12 +9,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats.access.callers import Caller, visible_jobs
+from gpustats.access.callers import Caller
 from gpustats.accounting import figures
 from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.schema import described
 from gpustats.lib import times
-from gpustats.reports import live_jobs, params
+from gpustats.reports import live_figures, live_jobs, params, tiers
 from gpustats.reports.lookup import one_job
 
 
@@ -77,14 +77,20 @@ class ReportView(APIView):
     @described("getReport", ReportParams, Reply)
     def get(self, request: Request) -> HttpResponse:
         """The jobs running now, with their stored figures over a range."""
-        asked, caller = ReportParams.read(request.query_params), caller_of(request)
-        over, cluster = asked["timeRange"], asked.get("cluster")
+        asked = ReportParams.read(request.query_params)
+        caller = caller_of(request)
+        range_seconds = asked["timeRange"]
+        cluster = asked.get("cluster")
         if "job_id" in asked:
-            return Response(_reply(_one_job(one_job(asked["job_id"], cluster, caller), over)))
+            job = one_job(asked["job_id"], cluster, caller)
+            return Response(_reply(_one_job(job, range_seconds)))
+
+        def encoded_reply() -> bytes:
+            return orjson.dumps(_reply(_all_jobs(range_seconds, cluster, caller)))
+
         # Cached as bytes for each kind of caller, as building thousands of rows costs more than the rest.
         audience = "everything" if caller and caller.sees_everything else repr(caller)
-        name = f"report {over} {cluster!r} {audience}"
-        body = live_jobs.cached(name, lambda: orjson.dumps(_reply(_all_jobs(over, cluster, caller))))
+        body = tiers.cached(f"report {range_seconds} {cluster!r} {audience}", encoded_reply)
         return HttpResponse(body, content_type="application/json")
 
 
@@ -92,52 +98,44 @@ def _reply(data: AllJobs | OneJob) -> Reply:
     return {"status": 200, "data": data, "tier": data["tier"]}
 
 
-def _one_job(found: live_jobs.Found, over: int) -> OneJob:
-    if not found.now and found.stored and found.stored.is_complete:
-        over = times.LATEST  # a finished job may lie before the range, and is given whole
-    (job,) = live_jobs.over_range([found], over)
+def _one_job(live_job: live_jobs.LiveJob, range_seconds: int) -> OneJob:
+    job = live_figures.of_job(live_job, range_seconds)
     return {
         "jobId": job.raw_id,
         "cluster": job.cluster,
         "averageUtilization": job.utilization,
         "gpuCount": job.gpu_count,
-        "duration": figures.hours(job.seconds),
-        "wastedGpuHours": figures.hours(job.gpu_seconds - job.busy_seconds),
+        "duration": figures.hours(job.elapsed_seconds),
+        "wastedGpuHours": figures.hours(job.wasted_seconds),
         "isUnderutilized": figures.is_underutilized(job.utilization),
-        "tier": found.tier,
+        "tier": live_job.tier,
     }
 
 
-def _all_jobs(over: int, cluster: str | None, caller: Caller | None) -> AllJobs:
-    tier, jobs = live_jobs.running_jobs(over)
-    jobs = [job for job in jobs if cluster in (None, job.cluster)]
-    if caller and not caller.sees_everything:
-        own = set(visible_jobs(caller).filter(id__in=[job.id for job in jobs]).values_list("id", flat=True))
-        jobs = [job for job in jobs if job.id in own]
-    gpu, busy = sum(job.gpu_seconds for job in jobs), sum(job.busy_seconds for job in jobs)
-    before_any_capture = figures.percent(
-        sum(job.utilization * job.gpu_count for job in jobs), 100 * sum(job.gpu_count for job in jobs)
-    )
+def _all_jobs(range_seconds: int, cluster: str | None, caller: Caller | None) -> AllJobs:
+    report = live_figures.of_running_jobs(range_seconds, cluster, caller)
+    rows = [_row(job, with_names=caller is not None) for job in report.jobs]
     return {
         "systemMetrics": {
-            "averageUtilization": (figures.percent(busy, gpu) if gpu else before_any_capture) or 0,
-            "underutilizedJobCount": sum(figures.is_underutilized(job.utilization) for job in jobs),
-            "totalWastedGpuHours": figures.hours(gpu - busy),
-            "totalJobs": len(jobs),
+            "averageUtilization": report.utilization,
+            "underutilizedJobCount": sum(row["isUnderutilized"] for row in rows),
+            "totalWastedGpuHours": figures.hours(report.wasted_seconds),
+            "totalJobs": len(rows),
         },
-        "jobs": [
-            {
-                "jobId": job.raw_id,
-                "cluster": job.cluster,
-                "userName": job.user if caller else "",
-                "account": job.account if caller else "",
-                "avgUtilization": job.utilization,
-                "gpuCount": job.gpu_count,
-                "isUnderutilized": figures.is_underutilized(job.utilization),
-                "nodeNames": job.nodes,
-                "gpuModel": job.model,
-            }
-            for job in jobs
-        ],
-        "tier": tier,
+        "jobs": rows,
+        "tier": report.tier,
+    }
+
+
+def _row(job: live_figures.JobFigures, with_names: bool) -> ReportJob:
+    return {
+        "jobId": job.raw_id,
+        "cluster": job.cluster,
+        "userName": job.user if with_names else "",
+        "account": job.account if with_names else "",
+        "avgUtilization": job.utilization,
+        "gpuCount": job.gpu_count,
+        "isUnderutilized": figures.is_underutilized(job.utilization),
+        "nodeNames": job.nodes,
+        "gpuModel": job.model,
     }

@@ -1,250 +1,227 @@
-"""The present, from the first tier that knows it: recording rules, raw series, the database."""
+"""Running jobs: what Prometheus says of them now, paired with what the ledger has stored."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
 from django.conf import settings
-from django.core.cache import cache
 from django.db import InterfaceError, OperationalError
-from django.db.models import F, Q, Subquery, Sum, Value
-from django.db.models.functions import Greatest
+from django.db.models import Q
 
-from gpustats.accounting import figures, timeline
-from gpustats.accounting.devices import Device, short_name
-from gpustats.accounting.grid import Grid
+from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.matching import ID_REUSED_AFTER
-from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import job_search, lock, measurement_store
-from gpustats.ledger.ingest import node_clusters
+from gpustats.ledger import job_search, lock
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS
-from gpustats.ledger.models import Job, Measurement, Node, State
+from gpustats.ledger.models import Job
 from gpustats.lib import quick
+from gpustats.reports import live_nodes, tiers
+from gpustats.reports.tiers import Tier
 from gpustats.telemetry import live
 from gpustats.telemetry.breaker import Asker
 from gpustats.telemetry.client import PrometheusError
+from gpustats.telemetry.live import DeviceNow, JobKey, JobNow
 
-T = TypeVar("T")
-CACHED_FOR = 14
-NODE_MEAN_MINUTES = 5
+MAX_IDS_IN_A_QUERY = 99  # for more jobs than this, every device is asked for
 
 
 @dataclass(frozen=True)
-class Found:
+class LiveJob:
     """A job as Prometheus has it now, as the ledger has it, or both."""
 
-    tier: str
-    now: live.JobNow | None
+    tier: Tier
+    now: JobNow | None
     stored: Job | None
 
     @property
     def cluster(self) -> str:
-        return self.stored.cluster if self.stored else self.now.label if self.now else ""
+        if self.stored:
+            return self.stored.cluster
+        return self.now.label if self.now else ""
 
     @property
     def raw_id(self) -> str:
-        return self.stored.raw_id if self.stored else self.now.job_id if self.now else ""
+        if self.stored:
+            return self.stored.raw_id
+        return self.now.job_id if self.now else ""
 
 
-def find_job(job_id: str) -> tuple[list[Found], Exception | None]:
-    """The newest job with this id in each cluster, and why a source could not be asked, if so."""
-    stored, failure = _stored(
-        lambda: quick.rows(Job, "raw_id", job_id) if job_id.isdigit() else Job.objects.filter(job_search.has_id(job_id))
-    )
-    found = {job.cluster: Found("database", None, job) for job in stored if job.gpu_seconds}
+@dataclass(frozen=True)
+class JobOnDevices:
+    job: LiveJob
+    devices: list[DeviceNow]
+    measured: JobNow | None  # None if none of the devices has a valid reading
+
+
+def find_job(job_id: str) -> tuple[list[LiveJob], Exception | None]:
+    """Returns the newest job with this id in each cluster, and the error of any source that could not be asked."""
+    is_raw_id = job_id.isdigit()
+    if is_raw_id:
+        stored, failure = _read_stored(lambda: quick.rows(Job, "raw_id", job_id))
+        raw_ids = [job_id]
+    else:
+        stored, failure = _read_stored(lambda: Job.objects.filter(job_search.has_id(job_id)))
+        raw_ids = sorted({job.raw_id for job in stored})
+
+    # The id may be running in one cluster and have ended in another, so the database's tier is kept for each.
+    by_cluster = {job.cluster: LiveJob("database", None, job) for job in stored if job.gpu_seconds}
     ask = Asker()
-    try:
-        for raw_id in [job_id] if job_id.isdigit() else sorted({job.raw_id for job in stored}):
-            tier, running = live.running_jobs(ask, raw_id)
-            for one in with_stored(tier, running, stored):
-                if one.stored or job_id.isdigit():
-                    found[one.cluster] = one
-    except PrometheusError as error:
-        # Without a Prometheus to ask, the database has the last word.
-        if settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED:
-            failure = failure or error
-    return list(found.values()), failure
+    for raw_id in raw_ids:
+        answer = tiers.first_answer(
+            rules=partial(live.jobs_from_rules, ask, raw_id),
+            direct=partial(live.jobs_from_series, ask, raw_id),
+        )
+        for job in _pair_with_stored(answer.tier, answer.rows, stored):
+            if job.stored or is_raw_id:  # series carry only raw ids
+                by_cluster[job.cluster] = job
+        if answer.failure:
+            if tiers.relies_on_prometheus():
+                failure = failure or answer.failure
+            break
+    return list(by_cluster.values()), failure
 
 
-def _stored(jobs: Callable[[], Iterable[Job]]) -> tuple[list[Job], Exception | None]:
-    """Oldest first. A database that is down leaves the live figures."""
+def running_jobs() -> tiers.Answer[LiveJob]:
+    """Returns every running job that has GPU figures. Raises PrometheusError only if the database cannot stand in."""
+    ask = Asker()
+    answer = tiers.first_answer(
+        rules=lambda: _running_by_rules(ask),
+        direct=lambda: _running_by_series(ask),
+        database=_running_by_database,
+    )
+    if not answer.failure:
+        return answer
+    if not settings.HISTORY_ENABLED or not lock.state().horizon:
+        raise answer.failure
+    return replace(answer, tier="database")
+
+
+def _running_by_rules(ask: Asker) -> list[LiveJob] | None:
+    """Returns the jobs that the rules list, and asks the raw series for what they leave out.
+
+    The rules know no nodes, and the original's miss whole jobs, such as those on MIG.
+    """
+    listed = live.jobs_from_rules(ask)
+    if listed is None:
+        return None
+    stored = _stored_candidates(listed)
+    jobs = _pair_with_stored("rules", listed, stored)
+
+    without_nodes = {job.now.key: job.now for job in jobs if job.now and not job.stored}
+    still_open = {(job.label, job.raw_id) for job in stored if not job.is_complete}
+    missed = still_open - {now.key for now in listed}
+    from_series = _ask_series_about(ask, [*without_nodes, *missed])
+
+    for now in from_series:
+        if from_rules := without_nodes.get(now.key):
+            from_rules.nodes = now.nodes
+            from_rules.model = now.model
+    recovered = [now for now in from_series if now.key in missed]
+    return jobs + _pair_with_stored("direct", recovered, stored)
+
+
+def _ask_series_about(ask: Asker, keys: list[JobKey]) -> list[JobNow]:
+    """Returns nothing on a failure, as the rules have already given an answer."""
+    cluster = settings.LIVE_FILTER.cluster
+    raw_ids = sorted({raw_id for label, raw_id in keys if cluster in (None, label)})
+    if not raw_ids:
+        return []
     try:
-        return sorted(jobs(), key=lambda job: job.start) if settings.HISTORY_ENABLED else [], None
+        devices = live.devices(ask, raw_ids if len(raw_ids) <= MAX_IDS_IN_A_QUERY else None)
+    except PrometheusError:
+        return []
+    return live.jobs_on(devices)
+
+
+def _running_by_series(ask: Asker) -> list[LiveJob]:
+    running = live.jobs_from_series(ask)
+    return _pair_with_stored("direct", running, _stored_candidates(running))
+
+
+def _running_by_database(prometheus_answered: bool) -> list[LiveJob]:
+    stored = Job.objects.filter(job_search.OPEN, gpu_seconds__gt=0, **tiers.in_live_cluster("label"))
+    if prometheus_answered:
+        # It knows of no job, so they have all ended, but for those that a recent capture saw.
+        stored = stored.filter(job_search.seen_by_last_capture(), last_seen__gt=time.time() - QUIET_SECONDS)
+    return [LiveJob("database", None, job) for job in stored]
+
+
+def jobs_on_devices(caller: Caller, cluster: str | None, job_id: str | None) -> tuple[Tier, list[JobOnDevices]]:
+    """Returns the jobs that the devices name, and any more that Slurm says are running."""
+    tier, devices = live_nodes.all_devices()
+    devices_by_job = live.by_job(devices)
+    measured = {now.key: now for now in live.jobs_on(devices)}
+    named = []
+    for key in devices_by_job:
+        label, raw_id = key
+        named.append(measured.get(key) or JobNow(label, raw_id, utilization=0, memory=None, gpu_count=0))
+
+    is_named = Q(raw_id__in={now.job_id for now in named})
+    stored = list(Job.objects.filter(is_named | job_search.RUNNING_IN_SLURM).order_by("start"))
+    jobs = _pair_with_stored(tier, named, stored)
+    paired_ids = {job.stored.id for job in jobs if job.stored}
+    for stored_job in stored:
+        if stored_job.id not in paired_ids and job_search.is_running_in_slurm(stored_job):
+            jobs.append(LiveJob(tier, None, stored_job))
+
+    rows = []
+    for job in only_visible(jobs, caller):
+        display_id = job.stored.display_id if job.stored else job.raw_id
+        if cluster not in (None, job.cluster) or job_id not in (None, job.raw_id, display_id):
+            continue
+        if job.now:
+            rows.append(JobOnDevices(job, devices_by_job[job.now.key], measured.get(job.now.key)))
+        else:
+            rows.append(JobOnDevices(job, devices=[], measured=None))
+    rows.sort(key=lambda row: (row.job.cluster, len(row.job.raw_id), row.job.raw_id))
+    return tier, rows
+
+
+def only_visible(jobs: list[LiveJob], caller: Caller | None) -> list[LiveJob]:
+    """Returns the jobs that a caller may see. With no caller, the original's routes are open to all."""
+    if caller is None or caller.sees_everything:
+        return jobs
+    stored_ids = [job.stored.id for job in jobs if job.stored]
+    visible_ids = set(visible_jobs(caller).filter(id__in=stored_ids).values_list("id", flat=True))
+    return [job for job in jobs if job.stored and job.stored.id in visible_ids]
+
+
+def _stored_candidates(running: list[JobNow]) -> list[Job]:
+    """Returns the stored jobs that have one of these ids, or that capture still sees."""
+    wanted = Q(raw_id__in={now.job_id for now in running}) | job_search.seen_by_last_capture()
+    stored, _ = _read_stored(lambda: Job.objects.filter(wanted))
+    return stored
+
+
+def _read_stored(query: Callable[[], Iterable[Job]]) -> tuple[list[Job], Exception | None]:
+    """Returns the jobs, oldest first, or the error of a database that is down. Live figures work without it."""
+    if not settings.HISTORY_ENABLED:
+        return [], None
+    try:
+        return sorted(query(), key=lambda job: job.start), None
     except (OperationalError, InterfaceError) as error:
         return [], error
 
 
-def with_stored(tier: str, running: list[live.JobNow], stored: Iterable[Job]) -> list[Found]:
-    recent = [job for job in stored if job.end > time.time() - ID_REUSED_AFTER]
-    # A job that Slurm reported before any reading has no label yet.
-    unmeasured = {(label, job.raw_id): job for job in recent if not job.last_seen for label in ("", job.cluster)}
-    known = unmeasured | {(job.label, job.raw_id): job for job in recent if job.last_seen}
-    pairs = [(one, known.get((one.label, one.job_id))) for one in running]
-    # What Slurm says has ended is only a stale mapping file.
-    return [Found(tier, one, job) for one, job in pairs if job is None or job.is_active or job.state == "REQUEUED"]
+def _pair_with_stored(tier: Tier, running: list[JobNow], stored: list[Job]) -> list[LiveJob]:
+    """Gives each job of Prometheus's its stored job, if any. `stored` is oldest first, so that the newest wins."""
+    reused_before = time.time() - ID_REUSED_AFTER
+    measured: dict[JobKey, Job] = {}
+    unmeasured: dict[JobKey, Job] = {}
+    for job in stored:
+        if job.end <= reused_before:
+            continue
+        if job.last_seen:
+            measured[job.label, job.raw_id] = job
+        else:
+            # Slurm reported it before any reading, so it has no label yet.
+            unmeasured["", job.raw_id] = job
+            unmeasured[job.cluster, job.raw_id] = job
 
-
-@dataclass(frozen=True)
-class Running:
-    """A running job with its figures over some range."""
-
-    id: int | None
-    raw_id: str
-    cluster: str
-    user: str
-    account: str
-    utilization: float
-    gpu_count: int
-    nodes: list[str]
-    model: str
-    gpu_seconds: float
-    busy_seconds: float
-    seconds: float
-
-
-def running_jobs(over: int) -> tuple[str, list[Running]]:
-    """Raises PrometheusError only when the database cannot stand in."""
-    tier, found = "database", list[Found]()
-    try:
-        tier, found = _running_in_prometheus()
-    except PrometheusError:
-        if not settings.HISTORY_ENABLED or not lock.state().horizon:
-            raise
-    if not found and settings.HISTORY_ENABLED:
-        stored = Job.objects.filter(closed_at=None, gpu_seconds__gt=0, **in_scope("label"))
-        if tier != "database":  # Prometheus answered, so a job that it lacks has ended unless capture still sees it
-            stored = stored.filter(last_seen__gt=time.time() - QUIET_SECONDS, last_seen__gte=lock.state().horizon)
-        found = [Found("database", None, job) for job in stored]
-        tier = "database" if found else tier
-    return tier, over_range(found, over)
-
-
-def _running_in_prometheus() -> tuple[str, list[Found]]:
-    ask = Asker()
-    tier, running = live.running_jobs(ask)
-    still_seen = Q(closed_at=None, last_seen__gte=Subquery(State.objects.values("horizon")[:1]))
-    stored, _ = _stored(lambda: Job.objects.filter(Q(raw_id__in={one.job_id for one in running}) | still_seen))
-    found = with_stored(tier, running, stored)
-    if tier != "rules":
-        return tier, found
-    # The rules know no nodes, and the original's miss whole jobs, such as those on MIG.
-    listed = {(one.label, one.job_id) for one in running}
-    unplaced = {(one.now.label, one.now.job_id): one.now for one in found if one.now and not one.stored}
-    missed = {(job.label, job.raw_id) for job in stored if job.is_active and not job.is_complete} - listed
-    ids = sorted({job_id for label, job_id in (*unplaced, *missed) if settings.LIVE_FILTER.cluster in (None, label)})
-    try:
-        raw = live.jobs_on(live.devices(ask, ids if len(ids) < 100 else None)) if ids else []
-    except PrometheusError:
-        return tier, found
-    for one in raw:
-        if known := unplaced.get((one.label, one.job_id)):
-            known.nodes, known.model = one.nodes, one.model
-    return tier, found + with_stored("direct", [one for one in raw if (one.label, one.job_id) in missed], stored)
-
-
-def over_range(found: list[Found], over: int) -> list[Running]:
-    since = time.time() - over
-    part = F("share") * (F("last") - Greatest("first", Value(since))) / (F("last") - F("first"))
-    longer = [one.stored.id for one in found if one.stored and one.stored.start < since]
-    measured = Measurement.objects.filter(job_id__in=longer, hour__gt=since - HOUR, last__gt=since)
-    sums = measured.values_list("job_id").annotate(gpu=Sum(F("gpu_seconds") * part), busy=Sum(F("busy_seconds") * part))
-    recent = {job_id: (gpu, busy) for job_id, gpu, busy in sums}
-    jobs = []
-    for one in found:
-        now, job = one.now or live.JobNow("", "", 0, None, 0), one.stored or Job(start=since)
-        gpu, busy = recent.get(job.id, (0, 0)) if job.start < since else (job.gpu_seconds, job.busy_seconds)
-        utilization = figures.percent(busy, gpu)
-        if utilization is None:
-            utilization = round(now.utilization, 1) if one.now else figures.percent(job.busy_seconds, job.gpu_seconds)
-        seconds = max((job.last_seen or 0) - max(job.first_seen or 0, since), 0)
-        shape = (job.gpu_count or now.gpu_count, job.node_names or now.nodes, job.model or now.model)
-        jobs.append(
-            Running(
-                job.id, one.raw_id, one.cluster, job.user, job.account, utilization or 0, *shape, gpu, busy, seconds
-            )
-        )
-    return sorted(jobs, key=lambda job: (len(job.raw_id), job.raw_id, job.cluster))
-
-
-def node_devices(name: str) -> tuple[str, list[live.DeviceNow]]:
-    failure = None
-    try:
-        if devices := live.node(Asker(), name):
-            return "direct", _in_their_clusters(devices)
-    except PrometheusError as error:
-        failure = error
-    nodes = Node.objects.filter(name__iexact=short_name(name), **in_scope("cluster"))
-    devices = stored_devices(list(nodes)) if settings.HISTORY_ENABLED else []
-    if failure and not devices and (settings.PROMETHEUS_URL or not settings.HISTORY_ENABLED):
-        raise failure
-    return "database", devices
-
-
-def all_devices() -> tuple[str, list[live.DeviceNow]]:
-    return cached("all devices", _all_devices)
-
-
-def _all_devices() -> tuple[str, list[live.DeviceNow]]:
-    with suppress(PrometheusError):
-        if devices := live.devices(Asker()):
-            return "direct", _in_their_clusters(devices)
-    recent = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET_SECONDS, **in_scope("cluster"))
-    return "database", stored_devices(list(recent), minutes=2) if settings.HISTORY_ENABLED else []
-
-
-def _in_their_clusters(devices: list[live.DeviceNow]) -> list[live.DeviceNow]:
-    if settings.HISTORY_ENABLED:
-        with suppress(InterfaceError, OperationalError):  # live figures do not need the database
-            return node_clusters.place_idle_devices(devices)
-    return devices
-
-
-def stored_devices(nodes: list[Node], minutes: int = NODE_MEAN_MINUTES) -> list[live.DeviceNow]:
-    """Nodes as they were last captured."""
-    by_device: dict[Device, list[timeline.Track]] = {}
-    ends = {(node.cluster, node.name): int(-(-node.last_seen // 60)) for node in nodes}
-    for hour in {end // 60 for end in ends.values()}:
-        own = {key: end for key, end in ends.items() if end // 60 == hour}
-        start, end = (min(own.values()) - minutes) * 60, max(own.values()) * 60
-        for (cluster, node, _), tracks in measurement_store.tracks((name for _, name in own), start, end).items():
-            for track in tracks if (cluster, node) in own else ():
-                by_device.setdefault(track.device, []).append(track)
-    devices = []
-    for device, tracks in sorted(by_device.items(), key=lambda item: item[0].order):
-        grid = Grid(ends[device[:2]] - minutes, minutes, minutes)
-        for track in tracks:
-            grid.add(track)
-        means = grid.values()[:, 0]
-        if means[timeline.Channel.SEEN]:
-            use, memory = _known(means[timeline.Channel.UTILIZATION]), _known(means[timeline.Channel.MEMORY])
-            latest = max(tracks, key=_seen_until)
-            devices.append(live.DeviceNow(device, sorted(latest.job_ids, key=int), use, memory))
-    return devices
-
-
-def _known(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
-
-
-def _seen_until(track: timeline.Track) -> int:
-    """In minutes since the epoch."""
-    return track.first_minute + len(np.trim_zeros(track.values[timeline.Channel.SEEN], "b"))
-
-
-def in_scope(column: str) -> dict[str, str]:
-    return {} if settings.LIVE_FILTER.cluster is None else {column: settings.LIVE_FILTER.cluster}
-
-
-def cached(name: str, compute: Callable[[], T]) -> T:
-    """Shared by all workers and callers, so either hide names afterwards or say in `name` who may see them."""
-    scope = (name, settings.PROMETHEUS_URL, settings.LIVE_FILTER, settings.HISTORY_ENABLED, settings.SECRET_KEY)
-    key = hashlib.sha256(repr(scope).encode()).hexdigest()
-    value: T | None = cache.get(key)
-    if value is None:
-        began, value = time.monotonic(), compute()
-        cache.set(key, value, max(CACHED_FOR - (time.monotonic() - began), 1))
-    return value
+    paired = []
+    for now in running:
+        stored_job = measured.get(now.key) or unmeasured.get(now.key)
+        if stored_job and job_search.has_ended_in_slurm(stored_job):
+            continue  # only a stale mapping file names it
+        paired.append(LiveJob(tier, now, stored_job))
+    return paired

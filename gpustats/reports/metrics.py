@@ -2,11 +2,13 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 
 from django.conf import settings
 from django.core.cache import cache
 from django.db.models import Case, Count, F, QuerySet, Sum, Value, When
+from django.db.models.expressions import Combinable
 from django.db.models.functions import Greatest
 
 from gpustats.accounting.measurements import HOUR
@@ -15,19 +17,20 @@ from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Hour, Job, Node
 from gpustats.ledger.scope import EVERYTHING
-from gpustats.ledger.usage import totals as usage
+from gpustats.ledger.usage.totals import usage
 from jobs.models import Run
 
-BOUNDS = (10, 60, 300, 900, *(hours * HOUR for hours in (1, 4, 12, 24, 72, 168)))
-SHORTEST_KEPT, LONGEST_KEPT = 60, 600
+BUCKET_BOUNDS_SECONDS = (10, 60, 300, 900, HOUR, 4 * HOUR, 12 * HOUR, 24 * HOUR, 72 * HOUR, 168 * HOUR)
+MIN_CACHE_SECONDS = 60
+MAX_CACHE_SECONDS = 600
 
 
 @dataclass
-class Spread:
-    """Durations. `counts` has those up to each of BOUNDS and over the one before, and last the longer ones."""
+class Histogram:
+    """How many durations fall in each bucket. The counts are not cumulative, and the last has no upper bound."""
 
     counts: list[int]
-    seconds: int = 0
+    total_seconds: int = 0
 
 
 @dataclass
@@ -35,11 +38,11 @@ class Totals:
     """Every key is a cluster, or starts with one."""
 
     jobs: dict[tuple[str, str], int]  # by state
-    gpu_seconds: dict[tuple[str, str], float]  # by account, like the next
-    wasted_seconds: dict[tuple[str, str], float]
+    gpu_seconds: dict[tuple[str, str], float]  # by account
+    wasted_seconds: dict[tuple[str, str], float]  # by account
     coverage: dict[str, float]
-    run_times: dict[str, Spread]
-    queue_waits: dict[str, Spread]
+    run_times: dict[str, Histogram]
+    queue_waits: dict[str, Histogram]
 
 
 def dropped_readings() -> int:
@@ -48,53 +51,68 @@ def dropped_readings() -> int:
 
 def cards_by_model() -> dict[tuple[str, str], int]:
     present = Node.objects.filter(last_seen__gt=lock.state().horizon - QUIET_SECONDS)
-    return {
-        (cluster, model): cards
-        for cluster, model, cards in present.values_list("cluster", "model").annotate(Sum("cards"))
-    }
+    sums = present.values_list("cluster", "model").annotate(Sum("cards"))
+    return {(cluster, model): cards for cluster, model, cards in sums}
 
 
 def totals() -> Totals:
-    """These read every job, so they are kept for a hundred times as long as they took."""
+    """Returns the totals of all jobs. They read every job, so they are cached a hundred times as long as they took."""
     key = hashlib.sha256(f"totals {settings.SECRET_KEY}".encode()).hexdigest()  # sites may share a Redis
-    found: Totals | None = cache.get(key)
-    if found is None:
-        began, found = time.monotonic(), _add_up()
-        cache.set(key, found, min(max(100 * (time.monotonic() - began), SHORTEST_KEPT), LONGEST_KEPT))
-    return found
+    result: Totals | None = cache.get(key)
+    if result is None:
+        began = time.monotonic()
+        result = _add_up()
+        cache_seconds = max(100 * (time.monotonic() - began), MIN_CACHE_SECONDS)
+        cache.set(key, result, min(cache_seconds, MAX_CACHE_SECONDS))
+    return result
 
 
 def _add_up() -> Totals:
-    started = Run.objects.filter(has_gpus=True, start__isnull=False)
-    run_times = _spreads(started.filter(end__isnull=False), F("end") - F("start") - F("suspended_seconds"))
-    found = Totals({}, {}, {}, _coverage(), run_times, _spreads(started, F("start") - F("submit")))
+    jobs: dict[tuple[str, str], int] = defaultdict(int)
+    gpu_seconds: dict[tuple[str, str], float] = defaultdict(float)
+    wasted_seconds: dict[tuple[str, str], float] = defaultdict(float)
     groups = Job.objects.values_list("cluster", "state", "account")
-    for cluster, state, account, jobs, gpu, busy in groups.annotate(
-        jobs=Count("*"), gpu=Sum("gpu_seconds"), busy=Sum("busy_seconds")
-    ):
-        found.jobs[cluster, state] = found.jobs.get((cluster, state), 0) + jobs
+    sums = groups.annotate(count=Count("*"), gpu=Sum("gpu_seconds"), busy=Sum("busy_seconds"))
+    for cluster, state, account, count, gpu, busy in sums:
+        jobs[cluster, state] += count
         if gpu:  # else nothing was measured, which is not zero use
-            key = cluster, account
-            found.gpu_seconds[key] = found.gpu_seconds.get(key, 0) + gpu
-            found.wasted_seconds[key] = found.wasted_seconds.get(key, 0) + max(gpu - busy, 0)
-    return found
+            gpu_seconds[cluster, account] += gpu
+            wasted_seconds[cluster, account] += max(gpu - busy, 0)
+
+    started = Run.objects.filter(has_gpus=True, start__isnull=False)
+    ended = started.filter(end__isnull=False)
+    return Totals(
+        jobs=dict(jobs),
+        gpu_seconds=dict(gpu_seconds),
+        wasted_seconds=dict(wasted_seconds),
+        coverage=_coverage(),
+        run_times=_histograms(ended, F("end") - F("start") - F("suspended_seconds")),
+        queue_waits=_histograms(started, F("start") - F("submit")),
+    )
 
 
 def _coverage() -> dict[str, float]:
-    """Of the last hour captured, so that a stalled capture does not pass for a silent exporter."""
-    if not (cursor := lock.state().cursor):
+    """Returns the coverage of the last hour captured, so that a stalled capture does not pass for a silent exporter."""
+    cursor = lock.state().cursor
+    if not cursor:
         return {}
-    lines = usage.usage(EVERYTHING, JobFilter(start=cursor - HOUR, end=cursor), "cluster")
-    amounts = {cluster: line.amounts for cluster, line in lines.items()}
-    return {cluster: min(one.measured / one.held, 1) for cluster, one in amounts.items() if one.held > 0}
+    last_hour = JobFilter(start=cursor - HOUR, end=cursor)
+    coverage = {}
+    for cluster, group in usage(EVERYTHING, last_hour, "cluster").items():
+        if group.amounts.held > 0:
+            coverage[cluster] = min(group.amounts.measured / group.amounts.held, 1)
+    return coverage
 
 
-def _spreads(runs: QuerySet[Run], duration: object) -> dict[str, Spread]:
-    bucket = Case(*(When(seconds__lte=bound, then=index) for index, bound in enumerate(BOUNDS)), default=len(BOUNDS))
-    groups = runs.alias(seconds=Greatest(duration, Value(0))).annotate(bucket=bucket).values_list("cluster", "bucket")
-    found: dict[str, Spread] = {}
-    for cluster, index, count, seconds in groups.annotate(count=Count("*"), total=Sum(Greatest(duration, Value(0)))):
-        spread = found.setdefault(cluster, Spread([0] * (len(BOUNDS) + 1)))
-        spread.counts[index] = count
-        spread.seconds += int(seconds)
-    return found
+def _histograms(runs: QuerySet[Run], duration: Combinable) -> dict[str, Histogram]:
+    """Sorts the runs of each cluster into buckets by a duration."""
+    seconds = Greatest(duration, Value(0))
+    bounded = [When(seconds__lte=bound, then=index) for index, bound in enumerate(BUCKET_BOUNDS_SECONDS)]
+    bucket = Case(*bounded, default=len(bounded))
+    groups = runs.alias(seconds=seconds).annotate(bucket=bucket).values_list("cluster", "bucket")
+    histograms: dict[str, Histogram] = {}
+    for cluster, index, count, total_seconds in groups.annotate(count=Count("*"), total=Sum(seconds)):
+        histogram = histograms.setdefault(cluster, Histogram(counts=[0] * (len(bounded) + 1)))
+        histogram.counts[index] = count
+        histogram.total_seconds += int(total_seconds)
+    return histograms

@@ -10,47 +10,55 @@ from gpustats.lib.deadlines import within
 from gpustats.telemetry.client import Prometheus, PrometheusError, Series, Unanswered, prometheus
 from gpustats.telemetry.screening import screen
 
-BUDGET = 2.0
-WATCH_FOR = 3600
-HUNG_FOR = 10  # renewed by the watcher, so that it lapses if the watcher's process dies
+BUDGET_SECONDS = 2.0
+MAX_WATCH_SECONDS = 3600
+HUNG_MARK_SECONDS = 10  # renewed by the watcher, so that the mark lapses if the watcher's process dies
 
 
 class Asker:
-    """The queries of one request."""
+    """Makes the queries of one request, which together may take BUDGET_SECONDS."""
 
     def __init__(self) -> None:
-        self.deadline = time.monotonic() + BUDGET
+        self.deadline = time.monotonic() + BUDGET_SECONDS
 
-    def __call__(self, expression: str, timeout: float = BUDGET) -> list[Series]:
+    def __call__(self, expression: str, timeout: float = BUDGET_SECONDS) -> list[Series]:
         server = prometheus()
-        key = "hung:" + hashlib.sha256(server.url.encode()).hexdigest()
-        left = self.deadline - time.monotonic()
-        if left <= 0 or cache.get(key):
-            raise Unanswered(f"Prometheus at {server.url} is not answering; check that it is healthy.")
+        hung_key = "hung:" + hashlib.sha256(server.url.encode()).hexdigest()
+        seconds_left = self.deadline - time.monotonic()
+        if seconds_left <= 0 or cache.get(hung_key):
+            raise Unanswered(f"Prometheus at {server.url} is not answering", "check that it is healthy")
         try:
-            return screen(_query_within(min(timeout, left), server, expression)).readable
+            result = _query_within(min(timeout, seconds_left), server, expression)
         except Unanswered:
-            if timeout >= left and cache.add(key, True, HUNG_FOR):
-                threading.Thread(target=_watch, args=(server, key), daemon=True).start()
+            is_budget_spent = timeout >= seconds_left
+            if is_budget_spent and cache.add(hung_key, True, HUNG_MARK_SECONDS):
+                threading.Thread(target=_watch, args=(server, hung_key), daemon=True).start()
             raise
+        return screen(result).readable
 
 
 def _query_within(seconds: float, server: Prometheus, expression: str) -> list[Series]:
-    """A socket's timeout is not enough, since it starts afresh with every byte."""
+    """Queries with a limit on the whole time. A socket's timeout starts afresh with every byte."""
     try:
         return within(seconds, lambda: server.query(expression, seconds))
     except TimeoutError:
         raise server.too_slow() from None
 
 
-def _watch(server: Prometheus, key: str) -> None:
-    for _ in range(int(WATCH_FOR / BUDGET)):
-        try:
-            _query_within(BUDGET, server, "vector(1)")
-        except Unanswered:
-            cache.set(key, True, HUNG_FOR)
-            continue
-        except PrometheusError:
-            pass  # it fails at once, which costs requests nothing
-        break
-    cache.delete(key)
+def _watch(server: Prometheus, hung_key: str) -> None:
+    """Keeps Prometheus marked as hung for as long as it is."""
+    for _ in range(int(MAX_WATCH_SECONDS / BUDGET_SECONDS)):
+        if not _hangs(server):
+            break
+        cache.set(hung_key, True, HUNG_MARK_SECONDS)
+    cache.delete(hung_key)
+
+
+def _hangs(server: Prometheus) -> bool:
+    try:
+        _query_within(BUDGET_SECONDS, server, "vector(1)")
+    except Unanswered:
+        return True
+    except PrometheusError:
+        pass  # it fails at once, which costs requests nothing
+    return False

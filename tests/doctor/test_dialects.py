@@ -19,7 +19,7 @@ def test_partitions_with_activity_on_the_first_alone_are_healthy(site, settings)
         verdicts = examine()
         labelled = {sighting.job_id for sighting in probes.recent(settings.CAPTURE_FILTER)}
         devices = live.node(Asker(), "n1")
-        _, [job] = live.running_jobs(Asker(), "2")
+        [job] = live.jobs_from_series(Asker(), "2")
     assert "No utilization" not in verdicts["Metrics"]["saw"]
     assert verdicts["Duplicates"]["state"] == "ok"
     assert labelled == {"1", "2", ""}
@@ -36,6 +36,6 @@ def test_a_site_with_only_the_new_names_lacks_nothing(site, settings):
         settings.LIVE_FILTER = settings.CAPTURE_FILTER = selectors.Filter()
         write(settings.PROMETHEUS_URL, series)
         verdicts = examine()
-        _, [job] = live.running_jobs(Asker(), "7")
+        [job] = live.jobs_from_series(Asker(), "7")
     assert verdicts["Metrics"]["state"] == "ok"
     assert job.gpu_count == 1

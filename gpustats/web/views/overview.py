@@ -17,10 +17,10 @@ from gpustats.ledger.capacity import label_of
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
-from gpustats.reports import capacity, params, usage
+from gpustats.reports import capacity, live_nodes, params, usage
 from gpustats.web import charts, ranges
 from gpustats.web.pages import page
-from gpustats.web.views import jobs, nodes
+from gpustats.web.views import jobs
 
 CAPACITY_LABELS = {
     "busy": "Busy",
@@ -67,7 +67,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         "horizon": horizon,
         "lag": min(period.end, time.time()) - horizon,
         "total": usage.total(accounts),
-        "gpus": nodes.cards_in_use(None if cluster is None else label_of(cluster)),
+        "gpus": live_nodes.cards_in_use(None if cluster is None else label_of(cluster)),
         "now": _jobs_now(visible, chosen),
         "in_range": totals.overview(scope_of(caller), chosen),
         "capacity": _capacity(period, cluster),

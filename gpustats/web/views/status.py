@@ -9,7 +9,7 @@ from gpustats.access.callers import Caller
 from gpustats.doctor import checks
 from gpustats.ledger import lock, set_aside
 from gpustats.ledger.models import Hour, Price, Task
-from gpustats.reports import live_jobs
+from gpustats.reports import tiers
 from gpustats.reports.errors import Problem
 from gpustats.web.pages import page
 
@@ -21,7 +21,7 @@ def status(request: HttpRequest, caller: Caller) -> HttpResponse:
     if not caller.is_admin:
         raise Problem(403, "This page is for admins.")
     if "checks" in request.GET:  # they may wait for a server, so the page fetches them afterwards
-        return render(request, "parts/checks.html", {"checks": live_jobs.cached("checks", checks.run)})
+        return render(request, "parts/checks.html", {"checks": tiers.cached("checks", checks.run)})
     state = lock.state()
     context = {
         "features": _features(),

@@ -147,8 +147,8 @@ def test_live_figures_and_doctor_go_on(source):
     running = publish([Run("1", gpus("a"), now - 120, now + 300, 80)])
     write(source, running + relabel(running, cluster=TOO_LONG, hpc_job="2", UUID="GPU-2"))
 
-    tier, jobs_now = live.running_jobs(Asker())
-    assert (tier, [(found.job_id, found.gpu_count) for found in jobs_now]) == ("direct", [("1", 1)])
+    assert live.jobs_from_rules(Asker()) is None
+    assert [(now.job_id, now.gpu_count) for now in live.jobs_from_series(Asker())] == [("1", 1)]
     assert [device.utilization for device in live.node(Asker(), "a")] == [80]
     assert {seen.job_id for seen in probes.present(Filter()) + probes.recent(Filter())} == {"1"}
     verdict = background.readable_series()
