@@ -1,0 +1,28 @@
+"""The ledger's tables. Times are epoch seconds; docs/contributing/architecture.md says how the tables relate."""
+
+from gpustats.ledger.models.derived import Finding, Hold, Job, JobAlias, Review
+from gpustats.ledger.models.facts import Capacity, Measurement, Node, NodeModel, Snapshot, Timeline, XidEvent
+from gpustats.ledger.models.status import Hour, SetAside, State, Task
+from gpustats.ledger.models.usage import Day, DayUsage, Price
+
+__all__ = [
+    "Capacity",
+    "Day",
+    "DayUsage",
+    "Finding",
+    "Hold",
+    "Hour",
+    "Job",
+    "JobAlias",
+    "Measurement",
+    "Node",
+    "NodeModel",
+    "Price",
+    "Review",
+    "SetAside",
+    "Snapshot",
+    "State",
+    "Task",
+    "Timeline",
+    "XidEvent",
+]

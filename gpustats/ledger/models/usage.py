@@ -1,0 +1,88 @@
+"""Prices, and the daily rollups of usage."""
+
+from collections.abc import Iterable
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MinValueValidator
+from django.db import models
+
+
+class Price(models.Model):
+    model = models.CharField(
+        "GPU model", max_length=100, blank=True, help_text="Whole words of its name, such as A100. Empty: any model."
+    )
+    partition = models.CharField(
+        max_length=100, blank=True, help_text="Empty: any partition without a price of its own."
+    )
+    since = models.DateField("effective from")
+    per_gpu_hour = models.DecimalField(
+        "price per GPU-hour", max_digits=14, decimal_places=6, validators=[MinValueValidator(0)]
+    )
+
+    class Meta:
+        db_table = "gpustats_price"
+        constraints = [models.UniqueConstraint(fields=["model", "partition", "since"], name="price_identity")]
+
+    def __str__(self) -> str:
+        where = f" in {self.partition}" if self.partition else ""
+        return f"{self.model or 'any model'}{where} from {self.since}: {self.per_gpu_hour.normalize():f}"
+
+    def clean(self) -> None:
+        if duplicates := self.same_prices():
+            raise ValidationError(f"The price “{duplicates[0]}” differs only in letter case; change that one.")
+
+    def same_prices(self) -> list["Price"]:
+        """Returns the other prices for the same model, partition and day, in any letter case."""
+        if not self.since:
+            return []  # a form whose date is invalid
+        same_day = Price.objects.filter(since=self.since).exclude(pk=self.pk).order_by("id")
+        return [price for price in same_day if price._subject() == self._subject()]
+
+    def _subject(self) -> tuple[str, str]:
+        return self.model.casefold(), self.partition.casefold()
+
+
+class Day(models.Model):
+    """A day of the site's calendar that has been rolled up; see `usage.rollups`."""
+
+    start = models.FloatField(unique=True)
+    end = models.FloatField()
+    basis = models.TextField(default="")  # empty while it is being built
+    ended_jobs = models.JSONField(default=dict)  # their overview sums
+
+    class Meta:
+        db_table = "gpustats_day"
+
+    @staticmethod
+    def forget(changed: Iterable[float]) -> None:
+        """Deletes the days from the earliest of some times on. Writers leave this to the lock, with `note_change`."""
+        if (earliest := min(changed, default=None)) is not None:
+            Day.objects.filter(end__gte=earliest).delete()
+
+
+class DayUsage(models.Model):
+    """One key's `usage.entries.Amounts` in one day. Only rows whose Day exists are valid."""
+
+    start = models.FloatField()
+    previous = models.FloatField()  # the start of the last day before this with time of these jobs, or -1
+    jobs = models.BigIntegerField()
+    gpu = models.FloatField()
+    busy = models.FloatField()
+    idle = models.FloatField()
+    joules = models.FloatField()
+    powered = models.FloatField()
+    measured = models.FloatField()
+    held = models.FloatField()
+    allocated = models.FloatField()
+    allocations = models.FloatField()
+    priced = models.FloatField()
+    unpriced = models.FloatField()
+    cost = models.FloatField()
+    wasted_cost = models.FloatField()
+    unsized = models.FloatField(db_default=0)
+    by = models.TextField()
+    key = models.TextField()
+
+    class Meta:
+        db_table = "gpustats_day_usage"
+        indexes = [models.Index(fields=["by", "start"], name="day_usage_by")]
