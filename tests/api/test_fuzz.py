@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -34,7 +35,7 @@ KINDS |= dict(cluster="cluster", ordering="ordering", span="timeRange")
 
 
 def test_no_request_that_the_schema_suggests_is_a_server_error(source, tmp_path):
-    names = [(name, kind) for kind, own in KINDS.items() for name in own.split()]
+    names = [(name, kind) for kind, group in KINDS.items() for name in group.split()]
     lines = [f'{name} = {{ dictionary = "{kind}", probability = 0.9 }}' for name, kind in names]
     (tmp_path / "schemathesis.toml").write_text(CONFIG + "\n".join(lines))
     with installed(source, "postgres") as product:
@@ -67,31 +68,58 @@ filters = st.builds(
 
 
 def check(source, text):
+    """Returns whether the parser takes the text. What it takes must suit Prometheus, and read back the same."""
     try:
         parsed = selectors.parse(text)
     except ValueError:
-        return
+        return False
     assert selectors.parse(",".join(map(str, parsed.matchers))).matchers == parsed.matchers
     assert ask(source, parsed.select(["no_such_metric"])) == []
+    return True
 
 
 def ask(source, expression):
     return json.load(LOCAL.open(f"{source}/api/v1/query", urlencode({"query": expression}).encode()))["data"]["result"]
 
 
-@SEEDED
-@given(filters | st.text())
-@example(r'a="\u0008\u000c"')
 @pytest.mark.slow
-def test_a_filter_is_refused_or_suits_prometheus_and_reads_back_the_same(source, text):
-    check(source, text)
+def test_a_filter_is_refused_or_suits_prometheus_and_reads_back_the_same(source):
+    taken = []
+
+    @SEEDED
+    @given(filters | st.text())
+    @example(r'a="\u0008\u000c"')
+    def fuzz(text):
+        if check(source, text) and "=" in text:
+            taken.append(text)
+
+    fuzz()
+    assert len(taken) >= 5
 
 
-@settings(SEEDED, max_examples=1500)
-@given(patterns)
 @pytest.mark.slow
-def test_a_pattern_is_refused_or_suits_prometheus(source, pattern):
-    check(source, f"a=~`{pattern}`")
+def test_a_pattern_is_refused_or_suits_prometheus(source):
+    outcomes = Counter()
+
+    @settings(SEEDED, max_examples=1500)
+    @given(patterns)
+    def fuzz(pattern):
+        outcomes[check(source, f"a=~`{pattern}`")] += 1
+
+    fuzz()
+    assert outcomes[True] >= 100 and outcomes[False] >= 100
+
+
+sound_values = st.text("az09 ._-,{}=é😀", min_size=1, max_size=8)
+
+
+@settings(SEEDED, max_examples=100)
+@given(st.dictionaries(st.sampled_from(["cluster", "_", "A1"]), sound_values, min_size=1), st.sampled_from("\"'`"))
+def test_a_sound_filter_is_taken_and_means_what_prometheus_takes_it_to_mean(source, wanted, quote):
+    text = ", ".join(f"{label}={quote}{value}{quote}" for label, value in wanted.items())
+    assert check(source, text)
+    (series,) = ask(source, f"absent(no_such_metric{{{text}}})")
+    assert {matcher.label: matcher.value for matcher in selectors.parse(text).matchers} == series["metric"] == wanted
 
 
 @pytest.mark.parametrize(
