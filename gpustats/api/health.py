@@ -1,7 +1,10 @@
+"""/healthz"""
+
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
+from gpustats.api.errors import error_reply
 from gpustats.ledger import lock
 from gpustats.lib import disk
 
@@ -10,9 +13,9 @@ from gpustats.lib import disk
 def healthz(request: HttpRequest) -> JsonResponse:
     # Reads may still work, but nothing can be stored, not even that capture is failing.
     if disk.holds_the_database() and disk.is_full():
-        return JsonResponse({"status": 503, "message": "The disk that holds the database is full."}, status=503)
+        return error_reply(503, "The disk that holds the database is full.")
     try:
         lock.state()
     except DatabaseError:
-        return JsonResponse({"status": 503, "message": "The database is not answering."}, status=503)
+        return error_reply(503, "The database is not answering.")
     return JsonResponse({"status": 200})

@@ -12,6 +12,8 @@ from rest_framework.renderers import BaseRenderer
 
 from gpustats.ledger import bulk
 
+CSV_ROWS_PER_CHUNK = 500
+
 
 class JsonRenderer(BaseRenderer):
     media_type = "application/json"
@@ -36,8 +38,12 @@ def csv_reply(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     yield _lines([columns])
-    for batch in bulk.batches(rows, 500):
-        yield _lines([_cell(row[column]) for column in columns] for row in batch)
+    for batch in bulk.batches(rows, CSV_ROWS_PER_CHUNK):
+        yield _lines(_cells(row, columns) for row in batch)
+
+
+def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
+    return [_cell(row[column]) for column in columns]
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
@@ -53,8 +59,10 @@ def _cell(value: object) -> object:
         return f"{value:.6f}".rstrip("0").rstrip(".")
     if isinstance(value, list):
         value = " ".join(value)
-    if isinstance(value, str) and (
-        value.startswith(("\t", "\r", "\n")) or value.lstrip().startswith(("=", "+", "-", "@"))
-    ):
+    if isinstance(value, str) and _looks_like_a_formula(value):
         return "'" + value  # or a spreadsheet would run it
     return value
+
+
+def _looks_like_a_formula(text: str) -> bool:
+    return text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))

@@ -14,6 +14,7 @@ from rest_framework.views import APIView
 from gpustats.reports.params import Params
 
 View = TypeVar("View", bound=Callable[..., Any])
+ERROR_STATUSES = (400, 401, 403, 404, 409, 429, 503)
 
 
 class Error(TypedDict):
@@ -22,8 +23,10 @@ class Error(TypedDict):
 
 
 def described(name: str, params: type[Params] | None, reply: Any, *, csv: bool = False) -> Callable[[View], View]:
-    errors = {(status, "application/json"): resolve_type_hint(Error) for status in (400, 401, 403, 404, 409, 429, 503)}
-    replies = {(200, "application/json"): resolve_type_hint(reply)} | errors
+    """Returns a decorator that puts a route's name, parameters and replies in the schema."""
+    replies = {(200, "application/json"): resolve_type_hint(reply)}
+    for status in ERROR_STATUSES:
+        replies[status, "application/json"] = resolve_type_hint(Error)
     if csv:
         replies[200, "text/csv"] = {"type": "string"}
     return extend_schema(operation_id=name, parameters=[params] if params else [], request=None, responses=replies)

@@ -8,14 +8,26 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
+from gpustats.accounting.measurements import IDLE_BELOW
 from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number, percent
-from gpustats.terminal.source import Shape, Source, only_cluster
+from gpustats.terminal.source import Shape, Source, require_one_cluster
 
 HELP = "Show a job's totals, grade, use of each GPU and findings"
-POINTS = 40
-BLOCKS, DIGITS = "·_▁▂▃▄▅▆▇█", "?_12345678"  # unmeasured, idle, and then by eighths
+MOST_SPARKLINE_POINTS = 40
+FEWEST_SPARKLINE_POINTS = 10
+FIGURES_WIDTH = 26  # the characters of a device's row, less its node and its sparkline
+# A sparkline's marks: unmeasured, idle, and then by eighths.
+BLOCKS = "·_▁▂▃▄▅▆▇█"
+DIGITS = "?_12345678"
+HOURS_FIELDS = {
+    "allocated": "allocatedGpuHours",
+    "measured": "gpuHours",
+    "wasted": "wastedGpuHours",
+    "idle": "idleGpuHours",
+}
+TITLE_PARTS = {"displayId": "Job {}", "jobName": "({})", "userName": "of {}", "account": "in {}", "cluster": "on {}"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(source: Source, options: dict[str, Any]) -> None:
-    job_id = options["job"].strip()
-    found = source.get("jobs", job_id=job_id, cluster=options["cluster"], limit="1000")["results"] if job_id else []
-    if not found:
-        raise UserError(f"No GPU job {job_id} that you may see is stored; a new one takes two minutes to appear.")
-    only_cluster(job_id, found)
-    job = source.get(f"jobs/{int(found[0]['id'])}")
+    job = _newest_job(source, options["job"].strip(), options["cluster"])
     if options["json"]:
         screen.show_json(job)
         return
@@ -37,9 +44,20 @@ def run(source: Source, options: dict[str, Any]) -> None:
     screen.show(title(job), screen.facts(totals), *_devices(job, timeline), *_findings(job["findings"]))
 
 
+def _newest_job(source: Source, job_id: str, cluster: str | None) -> Shape:
+    """Returns the detail of the newest job with Slurm's id."""
+    jobs = []
+    if job_id:  # an empty one would match every job
+        jobs = source.get("jobs", job_id=job_id, cluster=cluster, limit="1000")["results"]
+    if not jobs:
+        raise UserError(f"No GPU job {job_id} that you may see is stored", "a new one takes two minutes to appear")
+    require_one_cluster(job_id, jobs)
+    return source.get(f"jobs/{int(jobs[0]['id'])}")
+
+
 def title(job: Shape) -> Text:
-    parts = {"Job {}": "displayId", "({})": "jobName", "of {}": "userName", "in {}": "account", "on {}": "cluster"}
-    return screen.text(" ".join(form.format(job[key]) for form, key in parts.items() if job[key]), "bold")
+    parts = [form.format(job[field]) for field, form in TITLE_PARTS.items() if job[field]]
+    return screen.text(" ".join(parts), "bold")
 
 
 def device_name(device: Shape) -> str:
@@ -47,72 +65,109 @@ def device_name(device: Shape) -> str:
 
 
 def sparkline(values: list[float | None], points: int, marks: str = BLOCKS) -> str:
+    """Returns utilization over time, averaged down to at most `points` characters."""
     points = min(points, len(values))
     line = ""
-    for at in range(points):
-        part = values[at * len(values) // points : (at + 1) * len(values) // points]
-        known = [one for one in part if one is not None]
-        if not known:
-            line += marks[0]
-            continue
-        mean = sum(known) / len(known)
-        eighths = 0 if mean < 1 else min(math.ceil(mean / 12.5), 8)
-        line += marks[1 + eighths]
+    for point in range(points):
+        start = point * len(values) // points
+        end = (point + 1) * len(values) // points
+        line += _mark(values[start:end], marks)
     return line
 
 
+def _mark(values: list[float | None], marks: str) -> str:
+    unmeasured, idle, *by_eighths = marks
+    known = [value for value in values if value is not None]
+    if not known:
+        return unmeasured
+    mean = sum(known) / len(known)
+    if mean < IDLE_BELOW:
+        return idle
+    eighths = min(math.ceil(mean / 12.5), 8)
+    return by_eighths[eighths - 1]
+
+
 def _totals(job: Shape) -> Iterator[tuple[str, Cell]]:
-    totals, end = job["totals"], job["end"]
+    """Yields the name and value of each fact under the title."""
+    totals = job["totals"]
     yield "State", job["state"] or ("Ended" if job["isComplete"] else "Running")
     if job["state"] != "PENDING":
-        until = screen.when(end) if end else "now"
-        yield "Time", f"{screen.when(job['start'])} to {until} ({screen.elapsed(job['start'], end)})"
-    nodes = f" on {','.join(job['nodeNames'])}" if job["nodeNames"] else ""
-    yield "GPUs", f"{job['gpuCount']} {job['gpuModel']}".strip() + nodes + ", shared" * job["isShared"]
-    yield "Grade", screen.text(totals["grade"], "bold") if totals["grade"] else f"None: {totals['gradeReason']}"
+        yield "Time", _time(job)
+    yield "GPUs", _gpus(job)
+    if totals["grade"]:
+        yield "Grade", screen.text(totals["grade"], "bold")
+    else:
+        yield "Grade", f"None: {totals['gradeReason']}"
     yield "Utilization", screen.utilization(totals["avgUtilization"])
     yield "GPU memory", f"{percent(totals['avgMemoryPct'])} mean, {percent(totals['maxMemoryPct'])} peak"
-    hours = {
-        "allocated": "allocatedGpuHours",
-        "measured": "gpuHours",
-        "wasted": "wastedGpuHours",
-        "idle": "idleGpuHours",
-    }
-    known = [f"{number(totals[key])} {name}" for name, key in hours.items() if totals[key] is not None]
-    yield (
-        "GPU-hours",
-        ", ".join(known) + " (estimated from snapshots)" * (job["method"] == "snapshot") or screen.UNKNOWN,
-    )
+    yield "GPU-hours", _gpu_hours(job)
     yield "Coverage", percent(totals["coveragePct"])
     yield "Energy", number(totals["energyKwh"], 2, " kWh")
     if totals["cost"] is not None:
         yield "Cost", f"{number(totals['cost'])}, of which {number(totals['wastedCost'])} wasted"
-    for name, key in (("CPU efficiency", "cpuEfficiencyPct"), ("RAM efficiency", "memoryEfficiencyPct")):
-        if job["runs"] and job["runs"][-1][key] is not None:
-            yield name, percent(job["runs"][-1][key])
+    if job["runs"]:
+        last_run = job["runs"][-1]
+        if last_run["cpuEfficiencyPct"] is not None:
+            yield "CPU efficiency", percent(last_run["cpuEfficiencyPct"])
+        if last_run["memoryEfficiencyPct"] is not None:
+            yield "RAM efficiency", percent(last_run["memoryEfficiencyPct"])
+
+
+def _time(job: Shape) -> str:
+    until = screen.when(job["end"]) if job["end"] else "now"
+    return f"{screen.when(job['start'])} to {until} ({screen.elapsed(job['start'], job['end'])})"
+
+
+def _gpus(job: Shape) -> str:
+    words = f"{job['gpuCount']} {job['gpuModel']}".strip()
+    if job["nodeNames"]:
+        words += f" on {','.join(job['nodeNames'])}"
+    if job["isShared"]:
+        words += ", shared"
+    return words
+
+
+def _gpu_hours(job: Shape) -> str:
+    totals = job["totals"]
+    known = [f"{number(totals[field])} {name}" for name, field in HOURS_FIELDS.items() if totals[field] is not None]
+    words = ", ".join(known)
+    if job["method"] == "snapshot":
+        words += " (estimated from snapshots)"
+    return words or screen.UNKNOWN
 
 
 def _devices(job: Shape, timeline: Shape) -> list[RenderableType]:
     if not job["devices"]:
         return []
-    out = screen.console()
-    series = {(one["node"], device_name(one)): one["utilization"] for one in timeline["devices"]}
-    points = max(min(POINTS, out.width - 26 - max(len(one["node"]) for one in job["devices"])), 10)
-    marks = BLOCKS if out.encoding.startswith("utf") else DIGITS
-    rows = [
-        [
-            one["node"], device_name(one), screen.utilization(one["avgUtilization"]), percent(one["avgMemoryPct"]),
-            sparkline(series.get((one["node"], device_name(one)), []), points, marks),
+    console = screen.console()
+    node_width = max(len(device["node"]) for device in job["devices"])
+    room = console.width - FIGURES_WIDTH - node_width
+    points = max(min(MOST_SPARKLINE_POINTS, room), FEWEST_SPARKLINE_POINTS)
+    marks = BLOCKS if console.encoding.startswith("utf") else DIGITS
+    series_by_device = {(series["node"], device_name(series)): series["utilization"] for series in timeline["devices"]}
+    rows = []
+    for device in job["devices"]:
+        name = device_name(device)
+        series = series_by_device.get((device["node"], name), [])
+        row: list[Cell] = [
+            device["node"],
+            name,
+            screen.utilization(device["avgUtilization"]),
+            percent(device["avgMemoryPct"]),
+            sparkline(series, points, marks),
         ]
-        for one in job["devices"]
-    ]  # fmt: skip
+        rows.append(row)
     return ["", screen.table(["NODE", "GPU", ">UTIL", ">MEM", "OVER TIME"], rows)]
 
 
 def _findings(findings: list[Shape]) -> list[RenderableType]:
+    if not findings:
+        return ["", "No findings."]
     parts: list[RenderableType] = []
-    for one in findings:
-        cost = f" ({number(one['gpuHours'])} GPU-hours)" if one["gpuHours"] else ""
-        lines = screen.facts([["", one["message"]], ["", one["advice"]]])
-        parts += ["", screen.text(one["code"] + cost, "bold yellow"), lines]
-    return parts or ["", "No findings."]
+    for finding in findings:
+        heading = finding["code"]
+        if finding["gpuHours"]:
+            heading += f" ({number(finding['gpuHours'])} GPU-hours)"
+        indented = screen.facts([["", finding["message"]], ["", finding["advice"]]])
+        parts += ["", screen.text(heading, "bold yellow"), indented]
+    return parts

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from django.http import HttpRequest, QueryDict, StreamingHttpResponse
 from django.urls import resolve
+from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 
@@ -16,19 +17,30 @@ from gpustats.reports.errors import Problem, describe, require_history
 from gpustats.terminal.source import Source
 
 
+class AsViewer(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[None, Caller]:
+        return None, Caller("", Role.VIEWER)
+
+
 class Local(Source):
     def body(self, route: str, query: dict[str, str | None]) -> bytes:
-        plain = HttpRequest()
-        given = {name: os.fsencode(value) for name, value in query.items() if value is not None}
-        plain.GET = QueryDict(urlencode(given))
-        request = Request(plain)
-        request.auth = Caller("", Role.VIEWER)
-        found = resolve(f"/api/v1/{route}", "gpustats.api.urls")
+        match = resolve(f"/api/v1/{route}", "gpustats.api.urls")
+        view = match.func.view_class()  # type: ignore[attr-defined]  # Django's as_view() sets it
         try:
             require_history()
-            reply = vars(found.func)["view_class"]().get(request, **found.kwargs)
+            # Not through `dispatch`, which would hide a database's error that the command can explain better.
+            reply = view.get(_request(query), **match.kwargs)
         except ValidationError as error:
             raise UserError(describe(error)) from None
         except Problem as error:
             raise UserError(str(error.detail)) from None
-        return reply.getvalue() if isinstance(reply, StreamingHttpResponse) else JsonRenderer().render(reply.data)
+        if isinstance(reply, StreamingHttpResponse):
+            return reply.getvalue()
+        return JsonRenderer().render(reply.data)
+
+
+def _request(query: dict[str, str | None]) -> Request:
+    given = {name: os.fsencode(value) for name, value in query.items() if value is not None}
+    http_request = HttpRequest()
+    http_request.GET = QueryDict(urlencode(given))
+    return Request(http_request, authenticators=[AsViewer()])

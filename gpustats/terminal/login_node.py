@@ -17,16 +17,18 @@ DOT_ENV = Path(".env")
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message[:1].upper()}{message[1:].rstrip('.')}; see `{self.prog} --help`.")
+        cause = message[:1].upper() + message[1:].rstrip(".")
+        raise UserError(cause, f"see `{self.prog} --help`")
 
 
 def run(name: str, *arguments: str) -> bool:
-    """Returns False, having done nothing, if the tool is to read this machine's database."""
+    """Runs a tool. Returns False, having done nothing, if the tool is to read this machine's database."""
     parser = Parser(f"gpustats {name}", description=TOOLS[name].HELP)
     add_arguments(name, parser)
     try:
         options = vars(parser.parse_args(arguments))
-        if (server := _server(options["url"])) is None:
+        server = _server(options["url"])
+        if server is None:
             return False
         TOOLS[name].run(server, options)
     except UserError as error:
@@ -38,33 +40,41 @@ def run(name: str, *arguments: str) -> bool:
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
-        sys.exit(f"The system refused ({error}); mend that, then run this again.")
+        sys.exit(f"The system refused ({error}); fix that, then run this again.")
     return True
 
 
-def _server(chosen: str | None) -> Remote | None:
+def _server(url_option: str | None) -> Remote | None:
+    """Returns the server to ask; None if there is a database here, and nothing points elsewhere."""
     env = environment.Environment(DOT_ENV)
     token = env.text("GPUSTATS_TOKEN")
-    if not chosen and not token and _has_database(env):
+    if not url_option and not token and _has_database(env):
         return None
     try:
-        url = environment.url(chosen, ("https", "http")) if chosen else env.url("GPUSTATS_URL", "https", "http")
+        url = environment.url(url_option, ("https", "http")) if url_option else env.url("GPUSTATS_URL", "https", "http")
     except ValueError as error:
         raise UserError(f"--url is not valid: {error}.") from None
     if not url and not token:
         raise UserError(
-            "There is no database here; on a login node set GPUSTATS_URL and GPUSTATS_TOKEN, and on the server run"
-            " this as the service's user, with its settings."
+            "There is no database here",
+            "on a login node set GPUSTATS_URL and GPUSTATS_TOKEN, and on the server run"
+            " this as the service's user, with its settings",
         )
     if not url:
-        raise UserError("GPUSTATS_TOKEN is set, but no server is; set GPUSTATS_URL, or give --url.")
+        raise UserError("GPUSTATS_TOKEN is set, but no server is", "set GPUSTATS_URL, or give --url")
     if not token:
-        raise UserError("The server needs a token; put one from `gpustats token create` in GPUSTATS_TOKEN.")
+        raise UserError("The server needs a token", "put one from `gpustats token create` in GPUSTATS_TOKEN")
     token = env.get("GPUSTATS_TOKEN", parsers.secret, "")
-    is_from_file = not chosen and not os.environ.get("GPUSTATS_URL", "").strip()
-    if is_from_file and os.environ.get("GPUSTATS_TOKEN") and DOT_ENV.stat().st_uid not in (0, os.getuid()):
-        raise UserError("GPUSTATS_URL comes from another user's .env, so your token was not sent; give --url.")
+    if not url_option and _would_leak_token():
+        raise UserError("GPUSTATS_URL comes from another user's .env, so your token was not sent", "give --url")
     return Remote(url, token)
+
+
+def _would_leak_token() -> bool:
+    """Returns whether the user's own token would go to an address in a file that someone else controls."""
+    if os.environ.get("GPUSTATS_URL", "").strip() or not os.environ.get("GPUSTATS_TOKEN"):
+        return False
+    return DOT_ENV.stat().st_uid not in (0, os.getuid())
 
 
 def _has_database(env: environment.Environment) -> bool:

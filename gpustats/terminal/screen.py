@@ -10,8 +10,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpustats.accounting.levels import LEVELS
+
 UNKNOWN = "-"
-UNLIMITED = 1_000_000  # columns
+UNLIMITED = 1_000_000  # characters, across or down
+COLUMN_GAP = 2  # characters
+NARROWEST_COLUMN = 8  # characters; one that would have to be narrower is dropped
 Cell = str | Text
 
 
@@ -34,45 +38,59 @@ def show_json(value: object, indent: int | None = 2) -> None:
 
 
 def printable(words: str) -> str:
-    """Control characters in a job's name would otherwise drive the reader's terminal."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in words)
+    """Returns the text with its control characters escaped. Those in a job's name could drive the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in words)
 
 
 def text(words: Cell, style: str = "") -> Text:
-    return words if isinstance(words, Text) else Text(printable(words) or UNKNOWN, style)
+    if isinstance(words, Text):
+        return words
+    return Text(printable(words) or UNKNOWN, style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
-    """A heading that starts with > is of numbers. One that starts with ~ gives way on a narrow terminal."""
-    cells = [[text(cell) for cell in row] for row in rows]
+    """Returns a table that fits the terminal.
+
+    A heading that starts with > is of numbers. One that starts with ~ gives way on a narrow terminal.
+    """
+    text_rows = [list(map(text, row)) for row in rows]
     titles = [heading.lstrip(">~") for heading in headings]
-    widths = [max(map(cell_len, [title, *(row[at].plain for row in cells)])) for at, title in enumerate(titles)]
-    yielding, room = [at for at, heading in enumerate(headings) if heading[0] == "~"], console().width
-    shown = list(range(len(headings)))
-    while yielding and sum(widths[at] + 2 for at in shown) - 2 > room:
-        widest = max(yielding, key=widths.__getitem__)
-        if widths[widest] > 8:
-            widths[widest] -= 1
-        else:
-            shown.remove(yielding.pop())
+    widths = {}
+    for column, title in enumerate(titles):
+        cells = [row[column].plain for row in text_rows]
+        widths[column] = max(map(cell_len, [title, *cells]))
+    flexible = [column for column, heading in enumerate(headings) if heading.startswith("~")]
+    _fit(widths, flexible, console().width)
+
     built = Table(box=None, pad_edge=False, header_style="bold")
-    for at in shown:
-        is_number = headings[at][0] == ">"
-        built.add_column(text(titles[at]), justify="right" if is_number else "left", width=widths[at], no_wrap=True)
-    for row in cells:
-        built.add_row(*(row[at] for at in shown))
+    for column, width in widths.items():
+        is_number = headings[column].startswith(">")
+        built.add_column(text(titles[column]), justify="right" if is_number else "left", width=width, no_wrap=True)
+    for row in text_rows:
+        built.add_row(*(row[column] for column in widths))
     return built
 
 
-def facts(rows: Iterable[Sequence[Cell]]) -> Table:
-    """Rows with no headings, whose last cell wraps."""
-    cells = [[cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row] for row in rows]
-    built = Table.grid(padding=(0, 2))
-    for _ in cells[0][1:] if cells else ():
+def _fit(widths: dict[int, int], flexible: list[int], room: int) -> None:
+    """Narrows the flexible columns in `widths`, and then drops them from the right, until all fit in the room."""
+    while flexible and sum(widths.values()) + COLUMN_GAP * (len(widths) - 1) > room:
+        widest = max(flexible, key=lambda column: widths[column])
+        if widths[widest] > NARROWEST_COLUMN:
+            widths[widest] -= 1
+        else:
+            del widths[flexible.pop()]
+
+
+def facts(rows: Sequence[Sequence[Cell]]) -> Table:
+    """Returns a table with no headings, whose last column wraps."""
+    built = Table.grid(padding=(0, COLUMN_GAP))
+    column_count = len(rows[0]) if rows else 1
+    for _ in range(column_count - 1):
         built.add_column(no_wrap=True)
     built.add_column(overflow="fold")
-    for row in cells:
-        built.add_row(*row)
+    for row in rows:
+        cells = [cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row]
+        built.add_row(*cells)
     return built
 
 
@@ -85,17 +103,31 @@ def percent(value: float | None) -> str:
 
 
 def utilization(value: float | None) -> Text:
-    return Text(percent(value), "" if value is None else "red" if value < 30 else "yellow" if value < 60 else "green")
+    if value is None:
+        colour = ""
+    elif value < LEVELS.underutilized_below:
+        colour = "red"
+    elif value < LEVELS.moderate_below:
+        colour = "yellow"
+    else:
+        colour = "green"
+    return Text(percent(value), colour)
 
 
 def when(moment: str | None) -> str:
-    """In this machine's zone, as Slurm's commands show times."""
-    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M %Z") if moment else UNKNOWN
+    """Returns an ISO time in this machine's zone, as Slurm's commands show times."""
+    if not moment:
+        return UNKNOWN
+    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def elapsed(start: str | None, end: str | None = None) -> str:
     if not start:
         return UNKNOWN
     until = datetime.fromisoformat(end) if end else datetime.now(UTC)
-    hours, minutes = divmod(max(int((until - datetime.fromisoformat(start)).total_seconds()), 0) // 60, 60)
-    return f"{hours}h{minutes:02}m" if hours < 48 else f"{hours // 24}d{hours % 24:02}h"
+    seconds = max(int((until - datetime.fromisoformat(start)).total_seconds()), 0)
+    hours, minutes = divmod(seconds // 60, 60)
+    if hours < 48:
+        return f"{hours}h{minutes:02}m"
+    days, hours = divmod(hours, 24)
+    return f"{days}d{hours:02}h"

@@ -16,14 +16,15 @@ class Unavailable(UserError):
 class Source(ABC):
     @abstractmethod
     def body(self, route: str, query: dict[str, str | None]) -> bytes:
-        """The reply to GET /api/v1/<route>. Raises UserError with the API's message."""
+        """Returns the reply to GET /api/v1/<route>. Raises UserError with the API's message."""
 
     def get(self, route: str, **query: str | None) -> Shape:
         reply: Shape = json.loads(self.body(route, query))
         return reply
 
 
-def only_cluster(job_id: str, jobs: list[Shape]) -> None:
-    if len(clusters := {job["cluster"] for job in jobs}) > 1:
+def require_one_cluster(job_id: str, jobs: list[Shape]) -> None:
+    clusters = {job["cluster"] for job in jobs}
+    if len(clusters) > 1:
         names = ", ".join(map(repr, sorted(clusters)))
-        raise UserError(f"Job {job_id} is in the clusters {names}; choose one with --cluster.")
+        raise UserError(f"Job {job_id} is in the clusters {names}", "choose one with --cluster")

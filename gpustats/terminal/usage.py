@@ -11,7 +11,12 @@ from gpustats.terminal.source import Shape, Source
 
 HELP = "Show GPU-hours and cost by account, user or another key"
 KEYS = "user, account, partition, qos, cluster, model, node, day or job"
-SUMS = {"ALLOCATED": "allocatedGpuHours", "MEASURED": "gpuHours", "WASTED": "wastedGpuHours", "IDLE": "idleGpuHours"}
+HOURS_FIELDS = {
+    "ALLOCATED": "allocatedGpuHours",
+    "MEASURED": "gpuHours",
+    "WASTED": "wastedGpuHours",
+    "IDLE": "idleGpuHours",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(source: Source, options: dict[str, Any]) -> None:
     if options["csv"] and options["json"]:
-        raise UserError("--csv and --json exclude each other; give one.")
+        raise UserError("--csv and --json exclude each other", "give one")
     query = {name: options[name] for name in ("by", "from", "to", "cluster")}
     if options["csv"]:
         _write_csv(source.body("usage", query | {"format": "csv"}))
@@ -44,25 +49,31 @@ def _write_csv(body: bytes) -> None:
 
 
 def _show(usage: Shape, options: dict[str, Any]) -> None:
-    results, by = usage["results"], options["by"] or "account"
+    results = usage["results"]
+    by = options["by"] or "account"
     span = f"from {options['from'] or 'the start'} to {options['to'] or 'now'}"
-    read = f"Captured to {screen.when(usage['capturedUntil'])}; Slurm read to {screen.when(usage['slurmReadUntil'])}."
+    captured_until = screen.when(usage["capturedUntil"])
+    slurm_read_until = screen.when(usage["slurmReadUntil"])
+    footer = screen.text(f"Captured to {captured_until}; Slurm read to {slurm_read_until}.", "dim")
     if not results:
-        screen.show(screen.text(f"No GPU time {span}."), screen.text(read, "dim"))
+        screen.show(screen.text(f"No GPU time {span}."), footer)
         return
     is_priced = any(row["cost"] is not None for row in results)
-    headings = [by.upper(), ">JOBS", *(f">{name}" for name in SUMS), ">UTIL", ">COVERAGE"]
+    headings = [by.upper(), ">JOBS", *(f">{name}" for name in HOURS_FIELDS), ">UTIL", ">COVERAGE"]
     if is_priced:
         headings.append(f">{usage['currency']}")
     if by == "job":
         headings += ["~USER", "~NAME"]
+    rows = [_cells(row, by, is_priced) for row in results]
+    screen.show(screen.text(f"GPU-hours by {by}, {span}", "bold"), screen.table(headings, rows), footer)
 
-    def cells(row: Shape) -> list[Cell]:
-        figures = [number(row[key]) for key in SUMS.values()]
-        rates: list[Cell] = [screen.utilization(row["avgUtilization"]), screen.percent(row["coveragePct"])]
-        owner = [row["userName"], row["jobName"]] if by == "job" else []
-        cost = [number(row["cost"])] if is_priced else []
-        return [row["key"], str(row["jobs"]), *figures, *rates, *cost, *owner]
 
-    heading = screen.text(f"GPU-hours by {by}, {span}", "bold")
-    screen.show(heading, screen.table(headings, map(cells, results)), screen.text(read, "dim"))
+def _cells(row: Shape, by: str, is_priced: bool) -> list[Cell]:
+    cells: list[Cell] = [row["key"], str(row["jobs"])]
+    cells += [number(row[field]) for field in HOURS_FIELDS.values()]
+    cells += [screen.utilization(row["avgUtilization"]), screen.percent(row["coveragePct"])]
+    if is_priced:
+        cells.append(number(row["cost"]))
+    if by == "job":
+        cells += [row["userName"], row["jobName"]]
+    return cells

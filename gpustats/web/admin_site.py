@@ -14,7 +14,7 @@ class AdminSite(admin.AdminSite):
         return bool(request.user.is_active and getattr(request.user, "is_superuser", False))
 
     def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        """There is one sign-in page, the throttled one."""
+        """Redirects to the pages' sign-in form, which is throttled."""
         if request.user.is_authenticated and not self.has_permission(request):
             raise PermissionDenied
         return redirect_to_login(request.GET.get("next", ""))

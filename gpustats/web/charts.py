@@ -8,10 +8,10 @@ import orjson
 
 from gpustats.accounting import gpu_models
 from gpustats.accounting.grid import MEANS, means
+from gpustats.accounting.levels import LEVELS
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
-from gpustats.web.levels import LEVELS
 
 MOST_DEVICE_LINES = 8  # a job with more devices gets the highest, the mean and the lowest
 

@@ -17,8 +17,8 @@ from rest_framework.exceptions import ValidationError
 from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.signin import ProxyHeaderMiddleware
+from gpustats.accounting.levels import LEVELS
 from gpustats.reports.errors import Problem, describe, require_history
-from gpustats.web.levels import LEVELS
 
 CALLER_KEY = "gpustats.caller"  # in request.META
 SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under

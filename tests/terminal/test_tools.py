@@ -189,7 +189,7 @@ def test_watching_outlasts_an_outage(monkeypatch, capsys):
                 raise reply
             return reply
 
-    monkeypatch.setattr(stats, "EVERY", 0)
+    monkeypatch.setattr(stats, "REFRESH_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         stats.run(Flaky(), {"job": None, "cluster": None, "watch": True, "json": True})
     assert capsys.readouterr() == ('{"results": []}\n' * 2, "It is away.\n")

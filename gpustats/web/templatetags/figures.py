@@ -9,9 +9,9 @@ from django.conf import settings
 from django.urls import reverse
 
 from gpustats.accounting.durations import in_words
+from gpustats.accounting.levels import LEVELS
 from gpustats.ledger.reviews import UNMEASURED
 from gpustats.lib import times
-from gpustats.web.levels import LEVELS
 
 register = template.Library()
 UNKNOWN = "–"

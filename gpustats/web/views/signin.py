@@ -1,3 +1,5 @@
+"""Signing in, and changing a password."""
+
 from typing import Any
 
 from django.contrib.auth import update_session_auth_hash
@@ -32,6 +34,7 @@ class SignInView(LoginView):
 def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
     assert isinstance(request.user, User)
     form = PasswordChangeForm(request.user, request.POST if request.method == "POST" else None)
-    if is_changed := form.is_valid():
+    is_changed = form.is_valid()
+    if is_changed:
         update_session_auth_hash(request, form.save())
     return render(request, "password.html", {"form": form, "is_changed": is_changed})

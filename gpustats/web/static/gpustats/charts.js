@@ -73,30 +73,30 @@ const timeSeries = { label: "Time", value: (_, seconds) => (seconds == null ? "â
 const fromZero = (unit) => ({ range: (_, __, most) => [0, unit === "%" ? 100 : most * 1.08 || 1] });
 
 function lines(spec) {
-  const series = spec.series.map((one, index) => {
-    const stroke = colour(one.colour || `series-${index % 8}`);
-    const alone = one.values.flatMap((value, at, all) => (value != null && all[at - 1] == null && all[at + 1] == null ? [at] : []));
+  const series = spec.series.map((line, index) => {
+    const stroke = colour(line.colour || `series-${index % 8}`);
+    const alone = line.values.flatMap((value, at, all) => (value != null && all[at - 1] == null && all[at + 1] == null ? [at] : []));
     const points = { show: false, filter: () => alone, size: 4, fill: stroke };
-    return { label: one.label, stroke, width: 1.4, points, value: (_, value) => withUnit(value, spec.unit.replace(" per node", "").replace("per node", "")) };
+    return { label: line.label, stroke, width: 1.4, points, value: (_, value) => withUnit(value, spec.unit.replace(" per node", "").replace("per node", "")) };
   });
   const [first, last] = [spec.times[0], spec.times.at(-1)];
   const scales = { x: { range: [first, last + (spec.step ?? 60)] }, y: fromZero(spec.unit) };
   const legend = { markers: { width: 0, fill: (plot, index) => plot.series[index].stroke(plot, index) } };
-  return [{ ...frame(170), scales, legend, series: [timeSeries, ...series] }, [spec.times, ...spec.series.map((one) => one.values)]];
+  return [{ ...frame(170), scales, legend, series: [timeSeries, ...series] }, [spec.times, ...spec.series.map((line) => line.values)]];
 }
 
 // `times` are the edges of the buckets, so there is one more of them than there are values.
 function stack(spec) {
   const bucketAt = (plot) => Math.max(0, spec.times.findLastIndex((edge, at) => at < spec.times.length - 1 && edge <= plot.posToVal(plot.cursor.left, "x")));
-  const fills = spec.series.map((one) => (one.colour === "unmeasured" ? hatching() : colour(one.colour)));
-  const totals = spec.times.map((_, at) => spec.series.reduce((sum, one) => sum + (one.values[at] ?? 0), 0));
+  const fills = spec.series.map((layer) => (layer.colour === "unmeasured" ? hatching() : colour(layer.colour)));
+  const totals = spec.times.map((_, at) => spec.series.reduce((sum, layer) => sum + (layer.values[at] ?? 0), 0));
   const draw = (plot) => {
     for (let at = 0; at < spec.times.length - 1; at++) {
       const [left, right] = [at, at + 1].map((edge) => Math.round(plot.valToPos(spec.times[edge], "x", true)));
       const gap = spec.bars ? Math.floor((right - left) / 6) : 0;
       let sum = 0;
-      spec.series.forEach((one, index) => {
-        const [bottom, top] = [sum, (sum += one.values[at])].map((value) => Math.round(plot.valToPos(value, "y", true)));
+      spec.series.forEach((layer, index) => {
+        const [bottom, top] = [sum, (sum += layer.values[at])].map((value) => Math.round(plot.valToPos(value, "y", true)));
         plot.ctx.fillStyle = fills[index];
         plot.ctx.fillRect(left + gap, top, right - left - 2 * gap, bottom - top);
       });
@@ -108,10 +108,10 @@ function stack(spec) {
   const values = (_, moments) => moments.map((moment) => dayName.format(moment * 1000));
   const options = frame(260, { timeAxis: spec.bars ? { splits, values, space: 0.01 } : {} });
   options.cursor.dataIdx = bucketAt;
-  const series = spec.series.map((one) => ({ label: one.label, paths: () => null, points: { show: false }, value: (_, value) => withUnit(value, spec.unit) }));
+  const series = spec.series.map((layer) => ({ label: layer.label, paths: () => null, points: { show: false }, value: (_, value) => withUnit(value, spec.unit) }));
   const legend = { markers: { width: 0, fill: (_, index) => colour(spec.series[index - 1].colour) } };
   const scales = { y: { range: [0, Math.max(...totals) * 1.03 || 1] } };
-  return [{ ...options, scales, legend, hooks: { draw: [draw] }, series: [timeSeries, ...series] }, [spec.times, ...spec.series.map((one) => [...one.values, null])]];
+  return [{ ...options, scales, legend, hooks: { draw: [draw] }, series: [timeSeries, ...series] }, [spec.times, ...spec.series.map((layer) => [...layer.values, null])]];
 }
 
 function heat(spec) {
@@ -127,9 +127,9 @@ function heat(spec) {
   const label = (row) => (rowHeight >= 12 ? spec.series[row].label : nodeOf(row));
   const draw = (plot) => {
     const edges = [...spec.times, spec.times.at(-1) + spec.step].map((time) => Math.round(plot.valToPos(time, "x", true)));
-    spec.series.forEach((one, row) => {
+    spec.series.forEach((device, row) => {
       const [top, bottom] = [row, row + 1].map((edge) => Math.round(plot.valToPos(edge, "y", true)));
-      one.values.forEach((value, at) => {
+      device.values.forEach((value, at) => {
         plot.ctx.fillStyle = value == null ? unknown : fills[spec.levels.filter((step) => value >= step).length];
         plot.ctx.fillRect(edges[at], top, edges[at + 1] - edges[at], bottom - top);
       });
@@ -139,10 +139,10 @@ function heat(spec) {
   };
   const readout = Object.assign(document.createElement("p"), { className: "readout" });
   const describe = (plot) => {
-    const one = spec.series[Math.floor(plot.posToVal(plot.cursor.top, "y"))];
+    const device = spec.series[Math.floor(plot.posToVal(plot.cursor.top, "y"))];
     const at = Math.floor((plot.posToVal(plot.cursor.left, "x") - spec.times[0]) / spec.step);
-    const shown = one && spec.times[at] && plot.over.matches(":hover");
-    readout.textContent = shown ? `${one.label} at ${clock.format(spec.times[at] * 1000)}: ${one.values[at] == null ? "unmeasured" : withUnit(one.values[at], "%")}` : "";
+    const shown = device && spec.times[at] && plot.over.matches(":hover");
+    readout.textContent = shown ? `${device.label} at ${clock.format(spec.times[at] * 1000)}: ${device.values[at] == null ? "unmeasured" : withUnit(device.values[at], "%")}` : "";
   };
   const valueAxis = {
     size: Math.min(140, 14 + 6.6 * Math.max(...labelled.map((row) => label(row).length))),
