@@ -24,12 +24,21 @@ class Error(TypedDict):
 
 def described(name: str, params: type[Params] | None, reply: Any, *, csv: bool = False) -> Callable[[View], View]:
     """Returns a decorator that puts a route's name, parameters and replies in the schema."""
-    replies = {(200, "application/json"): resolve_type_hint(reply)}
+    replies = {(200, "application/json"): _with_any_of(resolve_type_hint(reply))}
     for status in ERROR_STATUSES:
         replies[status, "application/json"] = resolve_type_hint(Error)
     if csv:
         replies[200, "text/csv"] = {"type": "string"}
     return extend_schema(operation_id=name, parameters=[params] if params else [], request=None, responses=replies)
+
+
+def _with_any_of(node: Any) -> Any:
+    """Returns the schema with `anyOf` for its unions. `oneOf` would refuse a job's usage row, which fits two shapes."""
+    if isinstance(node, list):
+        return [_with_any_of(item) for item in node]
+    if isinstance(node, dict):
+        return {"anyOf" if key == "oneOf" else key: _with_any_of(value) for key, value in node.items()}
+    return node
 
 
 class SchemaView(APIView):
