@@ -3,9 +3,9 @@
 from typing import Protocol, TypedDict
 
 from gpustats.accounting.doubts import Doubt
+from gpustats.accounting.levels import UNDERUTILIZED_BELOW
 from gpustats.accounting.measurements import HOUR, Sums
 
-UNDERUTILIZED_BELOW = 30  # percent
 GRADES = (("A", 90), ("B", 80), ("C", 70), ("D", 60), ("E", 0))  # each with its lowest utilization
 SHORTEST_GRADED_SECONDS = 300
 LOWEST_GRADED_COVERAGE_PERCENT = 50

@@ -1,9 +1,12 @@
-"""The steps of utilization at which its colour changes, for tables, legends and heat maps alike."""
+"""The steps of utilization: what is idle, what is underutilized, and where colours change.
+
+NumPy is not imported here, so that the terminal tools start without it.
+"""
 
 from typing import NamedTuple
 
-from gpustats.accounting.figures import UNDERUTILIZED_BELOW
-from gpustats.accounting.measurements import IDLE_BELOW
+IDLE_BELOW = 1.0  # percent
+UNDERUTILIZED_BELOW = 30  # percent
 
 
 class Levels(NamedTuple):

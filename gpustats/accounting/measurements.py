@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Protocol
 
 HOUR = 3600
-IDLE_BELOW = 1.0  # percent
 # When a job moves, its last readings on the old devices overlap its first on the new ones by up to this.
 HANDOVER_MILLISECONDS = 31_000
 

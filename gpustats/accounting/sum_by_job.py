@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustats.accounting.measurements import IDLE_BELOW, Measurement, Span, to_spans
+from gpustats.accounting.levels import IDLE_BELOW
+from gpustats.accounting.measurements import Measurement, Span, to_spans
 from gpustats.accounting.readings import Readings
 from gpustats.accounting.samples import Floats, Ints, Mask
 from gpustats.accounting.slots import Slots

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpustats.accounting.measurements import IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.readings import Readings
 from gpustats.accounting.samples import Floats, Ints
 from gpustats.accounting.slots import MINUTE_MS, Slots

@@ -10,7 +10,7 @@ from django.db.models import BigIntegerField, Case, Count, F, FloatField, Q, Que
 from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
-from gpustats.accounting.figures import UNDERUTILIZED_BELOW
+from gpustats.accounting.levels import UNDERUTILIZED_BELOW
 from gpustats.ledger import node_models
 from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node, State
 from jobs.models import Cluster, Run

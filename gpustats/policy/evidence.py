@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpustats.accounting.measurements import HOUR, IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
+from gpustats.accounting.measurements import HOUR
 from gpustats.config.idle_policy import Policy
 from gpustats.ledger import measurement_store
 from gpustats.ledger.models import Measurement

@@ -15,7 +15,7 @@ from django.db import InterfaceError, OperationalError
 from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting.devices import Device, NodeKey, short_name
 from gpustats.accounting.grid import Grid
-from gpustats.accounting.measurements import IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.timeline import Channel, Track
 from gpustats.ledger import capacity, job_search, lock, measurement_store
 from gpustats.ledger.ingest import node_clusters

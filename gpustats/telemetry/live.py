@@ -12,7 +12,7 @@ from django.conf import settings
 from gpustats.accounting import contradictions
 from gpustats.accounting.devices import Device, short_name
 from gpustats.accounting.fractions import PARTITIONS_BY_MODE
-from gpustats.accounting.measurements import IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.readings import USE
 from gpustats.accounting.samples import Metric, valid_memory_percent, valid_value
 from gpustats.telemetry import amd, dialects, partitions

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from gpustats.accounting.measurements import IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number, percent

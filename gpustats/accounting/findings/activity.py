@@ -9,7 +9,7 @@ import numpy as np
 
 from gpustats.accounting import contradictions, gpu_models
 from gpustats.accounting.devices import Device
-from gpustats.accounting.measurements import IDLE_BELOW
+from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.samples import Floats, Ints, Mask
 from gpustats.accounting.timeline import Channel
 
