@@ -8,7 +8,7 @@ import requests
 
 from gpustats.accounting import readings
 from gpustats.accounting.devices import Device
-from gpustats.accounting.samples import CEILINGS, Metric
+from gpustats.accounting.samples import Metric, valid_value
 from gpustats.telemetry import dialects, live, partitions
 from gpustats.telemetry.client import PrometheusError, Series, prometheus
 from gpustats.telemetry.screening import screen
@@ -134,9 +134,8 @@ def _latest_samples(result: list[Series]) -> list[LatestSample]:
     for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
         moment, text = samples[-1]
         metric = dialects.METRICS[name]
-        value = float(text) * dialects.SCALES[metric]
-        valid = value if 0 <= value <= CEILINGS[metric] else None
-        latest.append(LatestSample(name, series["metric"], source.device, source.job_id, moment, valid))
+        value = valid_value(metric, float(text) * dialects.SCALES[metric])
+        latest.append(LatestSample(name, series["metric"], source.device, source.job_id, moment, value))
     return latest
 
 

@@ -7,8 +7,9 @@ import pytest
 
 from gpustats.accounting.readings import to_readings
 from gpustats.accounting.samples import CEILINGS, Metric, valid_value, validated
-from gpustats.telemetry import live
+from gpustats.telemetry import live, probes
 from gpustats.telemetry.reader import Decoder
+from gpustats.telemetry.selectors import Filter
 
 LABELS = {"hostname": "a", "gpu_id": "0", "job_id": "1", "card_model": "AMD Instinct MI210"}
 
@@ -39,3 +40,9 @@ def test_memory_over_105_percent_is_unknown_live_and_stored(used, total, percent
     decoder.add(result(**values), 1000, 1100)
     stored = to_readings(decoder.samples(), 1_000_000).memory[0]
     assert (None if math.isnan(stored) else stored) == percent
+
+
+@pytest.mark.parametrize(("watts", "valid"), [(0, None), (90, 90)])
+def test_doctor_takes_a_power_of_zero_for_a_missing_sensor_as_capture_does(monkeypatch, watts, valid):
+    monkeypatch.setattr(probes, "_ask", lambda query: result(gpu_power_usage=watts))
+    assert [sample.value for sample in probes.present(Filter())] == [valid]
