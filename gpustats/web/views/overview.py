@@ -83,7 +83,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _jobs_now(visible: QuerySet[Job], chosen: JobFilter) -> dict[str, int]:
     """Counts the running and the waiting jobs, whatever range is shown."""
-    open_jobs = replace(chosen, start=None, end=None).apply(visible).filter(closed_at=None)
+    open_jobs = replace(chosen, start=None, end=None).apply(visible).filter(job_search.OPEN)
     return open_jobs.aggregate(
         running=Count("id", filter=job_search.RUNNING),
         waiting=Count("id", filter=Q(state="PENDING")),
