@@ -5,7 +5,7 @@ import time
 from django.conf import settings
 
 from gpustats.accounting.durations import in_words
-from gpustats.doctor.install import LATE
+from gpustats.doctor.install import LATE_SECONDS
 from gpustats.doctor.verdicts import Verdict, count
 from gpustats.ledger import set_aside
 from gpustats.ledger.models import SetAside, Task
@@ -14,15 +14,15 @@ from gpustats.telemetry import probes
 from jobs.models import Run
 
 MAX_EXAMPLES = 3
-WARNING_DAYS = 7
-NOUNS = {SetAside.Kind.RECORD: "Slurm record", SetAside.Kind.SERIES: "series"}
+SET_ASIDE_WARNING_DAYS = 7
+SET_ASIDE_NOUNS = {SetAside.Kind.RECORD: "Slurm record", SetAside.Kind.SERIES: "series"}
 SERIES_FIX = "Correct the exporter or the scrape configuration, or leave them out with GPU_METRICS_LABEL_FILTER."
 
 
 def tasks() -> Verdict:
     """Checks the periodic tasks other than capture, which has a check of its own."""
     is_on = {"slurm": settings.SLURM_SOURCE, "upkeep": True, "idle policy": settings.IDLE_POLICY.is_on}
-    names = [name for name in is_on if is_on[name]]
+    names = [name for name, setting in is_on.items() if setting]
     have_run = list(Task.objects.filter(name__in=names, runs__gt=0).order_by("name"))
     if failing := [task for task in have_run if task.error]:
         saw = " ".join(f"The {task.name} task failed: {task.error}" for task in failing)
@@ -35,7 +35,7 @@ def tasks() -> Verdict:
 
 
 def _is_overdue(task: Task) -> bool:
-    return time.time() - (task.succeeded_at or 0) > settings.CAPTURE_INTERVAL + LATE
+    return time.time() - (task.succeeded_at or 0) > settings.CAPTURE_INTERVAL + LATE_SECONDS
 
 
 def linking() -> Verdict:
@@ -51,7 +51,7 @@ def linking() -> Verdict:
 
 
 def readable_series() -> Verdict:
-    """Looks at Prometheus itself, so that it also works before the first capture and without stored history."""
+    """Checks the series in Prometheus itself, which also works before the first capture and without history."""
     reasons = probes.unreadable(settings.CAPTURE_FILTER)
     if settings.LIVE_FILTER != settings.CAPTURE_FILTER:
         reasons |= probes.unreadable(settings.LIVE_FILTER)
@@ -66,13 +66,14 @@ def set_aside_notes() -> Verdict:
     counts = {kind: number for kind, number in set_aside.counts().items() if number}
     if not counts:
         return Verdict("ok", "No series or Slurm record is set aside.")
-    amounts = " and ".join(count(number, NOUNS[kind]) for kind, number in counts.items())
+    amounts = " and ".join(count(number, SET_ASIDE_NOUNS[kind]) for kind, number in counts.items())
     notes = set_aside.latest(MAX_EXAMPLES)
     examples = " ".join(_example(note.subject, note.reason) for note in notes)
-    age = max(time.time() - max(note.last_seen for note in notes), 0)
+    last_seen = max(note.last_seen for note in notes)
+    age = max(time.time() - last_seen, 0)
     saw = f"Set aside, or not to be believed: {amounts}, last met {in_words(age)} ago. {examples}"
     fix = "Correct them at their source. You can list or delete the notes from the Status page."
-    return Verdict("warning" if age < WARNING_DAYS * times.DAY else "note", saw, fix)
+    return Verdict("warning" if age < SET_ASIDE_WARNING_DAYS * times.DAY else "note", saw, fix)
 
 
 def _example(subject: str, reason: str) -> str:

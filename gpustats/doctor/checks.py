@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import TypedDict
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -16,76 +16,106 @@ from gpustats.lib.errors import UserError, first_line
 from gpustats.lib.redaction import redact
 from gpustats.telemetry import probes
 
-LIMIT = 25  # seconds for one check
-DATABASE_MEND = "See that it runs, and check SLURM_JOB_METRICS_DATABASE_URL, or GPUSTATS_DATA_DIR for SQLite."
+CHECK_TIMEOUT_SECONDS = 25
+DATABASE_FIX = "See that it runs, and check SLURM_JOB_METRICS_DATABASE_URL, or GPUSTATS_DATA_DIR for SQLite."
 
 
-class Check(TypedDict):
+class Check(NamedTuple):
+    name: str
+    examine: Callable[[], Verdict]
+    needs: tuple[str, ...] = ()  # the checks that must find no fault first
+
+
+class Result(NamedTuple):
     name: str
     state: State
     saw: str
-    mend: str
+    fix: str
+
+    def as_json(self) -> dict[str, str]:
+        # Scripts read the fix under its released key.
+        return {"name": self.name, "state": self.state, "saw": self.saw, "mend": self.fix}
 
 
-def run() -> list[Check]:
-    present = cache(lambda: probes.present(settings.CAPTURE_FILTER))
-    both = cache(lambda: slurm.Both(probes.recent(settings.CAPTURE_FILTER), time.time(), slurm.queue()))
-    # Each with the checks that it rests on.
-    plan: list[tuple[str, Callable[[], Verdict], list[str]]] = [
-        ("Settings", install.setting_names, []),
-        ("Database", install.database, []),
-        ("Migrations", install.migrations, ["Database"]),
-        ("Disk", install.disk_space, []),
-        ("Prometheus", prometheus.answers, []),
-        ("Clock", prometheus.clock, ["Prometheus"]),
-        ("Exporters", prometheus.exporters, ["Prometheus"]),
-        ("Filter", prometheus.label_filter, ["Exporters"]),
-        ("Job labels", lambda: series.job_labels(present()), ["Filter"]),
-        ("Metrics", lambda: series.metrics(present()), ["Filter"]),
-        ("Duplicates", lambda: series.duplicates(present()), ["Filter"]),
-        ("Rules", lambda: prometheus.rules(any(one.job_id for one in present())), ["Filter"]),
-        ("Slurm", slurm.answers if settings.SLURM_SOURCE else _no_slurm, []),
-        ("Unlabelled jobs", lambda: slurm.unlabelled_jobs(both()), ["Slurm", "Job labels"]),
-        ("Stale labels", lambda: slurm.stale_labels(both()), ["Slurm", "Job labels"]),
-        ("MIG labels", lambda: slurm.mig_labels(both()), ["Slurm", "Job labels"]),
-        ("Readable series", background.readable_series, ["Prometheus"]),
-        ("Tasks", background.tasks, ["Migrations"]),
-        ("Linking", background.linking, ["Migrations"]),
-        ("Set aside", background.set_aside_notes, ["Migrations"]),
-        ("Capture", install.capture, ["Migrations", "Prometheus"]),
+def run() -> list[Result]:
+    """Returns every check's result. A check that needs a broken one is skipped."""
+    blockers = {}  # for each check that is broken or skipped, the broken one behind it
+    if not settings.SLURM_SOURCE:
+        blockers["Slurm"] = "Slurm"
+    results = []
+    for check in _checks():
+        waits_for = [blockers[name] for name in check.needs if name in blockers]
+        if waits_for:
+            verdict = Verdict("skipped", f"Waits for {waits_for[0]}.")
+            blockers[check.name] = waits_for[0]
+        else:
+            verdict = _examine(check)
+            if verdict.state == "fault":
+                blockers[check.name] = check.name
+        results.append(Result(check.name, verdict.state, redact(verdict.saw), redact(verdict.fix)))
+    return results
+
+
+def _checks() -> list[Check]:
+    # Several checks share each of these, which is read when the first needs it.
+    @cache
+    def samples() -> list[probes.LatestSample]:
+        return probes.present(settings.CAPTURE_FILTER)
+
+    @cache
+    def labels_and_queue() -> slurm.LabelsAndQueue:
+        return slurm.LabelsAndQueue(probes.recent(settings.CAPTURE_FILTER), time.time(), slurm.queue())
+
+    def rules() -> Verdict:
+        return prometheus.rules(has_jobs=any(sample.job_id for sample in samples()))
+
+    return [
+        Check("Settings", install.setting_names),
+        Check("Database", install.database),
+        Check("Migrations", install.migrations, needs=("Database",)),
+        Check("Disk", install.disk_space),
+        Check("Prometheus", prometheus.answers),
+        Check("Clock", prometheus.clock, needs=("Prometheus",)),
+        Check("Exporters", prometheus.exporters, needs=("Prometheus",)),
+        Check("Filter", prometheus.label_filter, needs=("Exporters",)),
+        Check("Job labels", lambda: series.job_labels(samples()), needs=("Filter",)),
+        Check("Metrics", lambda: series.metrics(samples()), needs=("Filter",)),
+        Check("Duplicates", lambda: series.duplicates(samples()), needs=("Filter",)),
+        Check("Rules", rules, needs=("Filter",)),
+        Check("Slurm", slurm.answers if settings.SLURM_SOURCE else _no_slurm),
+        Check("Unlabelled jobs", lambda: slurm.unlabelled_jobs(labels_and_queue()), needs=("Slurm", "Job labels")),
+        Check("Stale labels", lambda: slurm.stale_labels(labels_and_queue()), needs=("Slurm", "Job labels")),
+        Check("MIG labels", lambda: slurm.mig_labels(labels_and_queue()), needs=("Slurm", "Job labels")),
+        Check("Readable series", background.readable_series, needs=("Prometheus",)),
+        Check("Tasks", background.tasks, needs=("Migrations",)),
+        Check("Linking", background.linking, needs=("Migrations",)),
+        Check("Set aside", background.set_aside_notes, needs=("Migrations",)),
+        Check("Capture", install.capture, needs=("Migrations", "Prometheus")),
     ]
-    broken = {} if settings.SLURM_SOURCE else {"Slurm": "Slurm"}  # by check, the first link that it waits for
-    checks: list[Check] = []
-    for name, check, needs in plan:
-        if cause := next(filter(None, map(broken.get, needs)), None):
-            verdict, broken[name] = Verdict("skipped", f"Waits for {cause}."), cause
-        elif (verdict := _limited(check)).state == "fault":
-            broken[name] = name
-        checks.append({"name": name, "state": verdict.state, "saw": redact(verdict.saw), "mend": redact(verdict.mend)})
-    return checks
 
 
 def _no_slurm() -> Verdict:
-    mend = "Set SLURM_SERVER for slurmrestd, or GPUSTATS_SLURM_SOURCE=sacct."
-    return Verdict("note", "No Slurm source is set, so only imported jobs have owners.", mend)
+    fix = "Set SLURM_SERVER for slurmrestd, or GPUSTATS_SLURM_SOURCE=sacct."
+    return Verdict("note", "No Slurm source is set, so only imported jobs have owners.", fix)
 
 
-def _limited(check: Callable[[], Verdict]) -> Verdict:
-    """A locked table or a trickling reply has no time limit of its own."""
+def _examine(check: Check) -> Verdict:
+    """Runs a check, and turns any error into a fault. A locked table or a trickling reply needs the timeout."""
 
     def work() -> Verdict:
         try:
-            return check()
+            return check.examine()
         finally:
             connections.close_all()
 
     try:
-        return within(LIMIT, work)
+        return within(CHECK_TIMEOUT_SECONDS, work)
     except TimeoutError:
-        return Verdict("fault", f"There was no answer in {LIMIT} s.", "See that the server is healthy and not locked.")
+        saw = f"There was no answer in {CHECK_TIMEOUT_SECONDS} s."
+        return Verdict("fault", saw, "See that the server is healthy and not locked.")
     except UserError as error:
         return from_error(error)
     except DatabaseError as error:
-        return Verdict("fault", f"The database failed ({first_line(error)}).", DATABASE_MEND)
+        return Verdict("fault", f"The database failed ({first_line(error)}).", DATABASE_FIX)
     except Exception as error:  # one strange reply must not hide the other checks
         return Verdict("fault", f"The reply made no sense ({error!r:.200}).", "Check the address in the settings.")

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 
+from gpustats.accounting.devices import Device
 from gpustats.telemetry import dialects
 from gpustats.telemetry.probes import LatestSample
 
-LEAST_DCGM_EXPORTER = "3.3.6-3.4.2"
-LEAST_DCGM_EXPORTER_FOR_MIG = "4.5.3-4.8.2"
+MIN_DCGM_EXPORTER = "3.3.6-3.4.2"
+MIN_DCGM_EXPORTER_FOR_MIG = "4.5.3-4.8.2"
 
 HOOKS_LOG = "`journalctl -t gpustats-hooks`"
-MIG_VERSION_FIX = f"MIG instances need dcgm-exporter {LEAST_DCGM_EXPORTER_FOR_MIG} or later."
+MIG_VERSION_FIX = f"MIG instances need dcgm-exporter {MIN_DCGM_EXPORTER_FOR_MIG} or later."
 NVIDIA_SETUP_FIX = (
-    f"Install the hooks, and give dcgm-exporter ({LEAST_DCGM_EXPORTER} or later) DCGM_HPC_JOB_MAPPING_DIR;"
+    f"Install the hooks, and give dcgm-exporter ({MIN_DCGM_EXPORTER} or later) DCGM_HPC_JOB_MAPPING_DIR;"
     " docs/admin/compute-nodes.md says how."
 )
 AMD_SETUP_FIX = (
@@ -28,19 +29,26 @@ def is_mig(series: LatestSample) -> bool:
     return series.device.is_mig
 
 
+def devices(all_series: Iterable[LatestSample]) -> set[Device]:
+    """Returns the series' devices. A card does not count beside its instances."""
+    reporting = {series.device for series in all_series}
+    partitioned = {device.card for device in reporting if device.instance}
+    return {device for device in reporting if device.instance or device.card not in partitioned}
+
+
 def amd_nodes(all_series: Iterable[LatestSample]) -> set[str]:
-    """The nodes that AMD's exporter reports on, in lower case."""
+    """Returns the nodes that AMD's exporter reports on, in lower case."""
     return {series.device.node.lower() for series in all_series if is_amd(series)}
 
 
 def label_names(all_series: Iterable[LatestSample]) -> str:
-    """What these series' exporters call the job label."""
+    """Returns what these series' exporters call the job label."""
     names = {"job_id" if is_amd(series) else "hpc_job" for series in all_series}
     return " or ".join(sorted(names))
 
 
 def setup_fix(unlabelled: list[LatestSample]) -> str:
-    """How to get job labels onto these series."""
+    """Says how to get job labels onto these series."""
     fixes = []
     if not all(map(is_amd, unlabelled)):
         fixes.append(NVIDIA_SETUP_FIX)
@@ -52,7 +60,7 @@ def setup_fix(unlabelled: list[LatestSample]) -> str:
 
 
 def bad_label_fix(mislabelled: list[LatestSample]) -> str:
-    """How to get raw ids into these series' job labels."""
+    """Says how to get raw ids into these series' job labels."""
     fixes = []
     if not all(map(is_amd, mislabelled)):
         fixes.append("Have the mapping files hold the raw $SLURM_JOB_ID, one a line, as the hooks' do.")

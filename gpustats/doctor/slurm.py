@@ -19,12 +19,16 @@ from jobs.errors import NotOffered
 from jobs.record import ACTIVE, ENDING, Record
 from jobs.source import Queue
 
-GRACE = 150  # seconds for a prolog or an epilog to show in Prometheus
-TOKEN_NOTICE = 7 * times.DAY
+HOOK_GRACE_SECONDS = 150  # for a prolog or an epilog to show in Prometheus
+# Without the controller, accounting shows the jobs of this long.
+RECENT_JOBS_SECONDS = 600
+# A label that is this fresh counts as current.
+FRESH_LABEL_SECONDS = 60
+TOKEN_NOTICE_SECONDS = 7 * times.DAY
 
 
 @dataclass(frozen=True)
-class Both:
+class LabelsAndQueue:
     """The labels, read before the queue so that it holds every job which they name."""
 
     labels: list[LatestSample]
@@ -33,7 +37,8 @@ class Both:
 
 
 def answers() -> Verdict:
-    source, now = sync.configured(), int(time.time())
+    source = sync.configured()
+    now = int(time.time())
     source.ping()
     saw = "sacct answers." if settings.SLURM_SOURCE == "sacct" else f"{settings.SLURM_URL} accepts the token."
     try:
@@ -41,61 +46,64 @@ def answers() -> Verdict:
             source.history(now - 1, now, cluster)
     except NotOffered:
         return Verdict("warning", f"{saw} It offers no accounting, so past jobs get no owner.", "Set up slurmdbd.")
-    is_fixed = settings.SLURM_SOURCE == "rest" and not settings.SLURM_TOKEN_FILE
-    if is_fixed and (left := _expiry(settings.SLURM_API_TOKEN) - now) < TOKEN_NOTICE:
-        mend = "Have cron renew it in GPUSTATS_SLURM_TOKEN_FILE; docs/admin/slurm.md says how."
-        return Verdict("warning", f"{saw} It expires in {in_words(left)}.", mend)
+    has_static_token = settings.SLURM_SOURCE == "rest" and not settings.SLURM_TOKEN_FILE
+    if has_static_token and (seconds_left := _token_expiry(settings.SLURM_API_TOKEN) - now) < TOKEN_NOTICE_SECONDS:
+        fix = "Have cron renew it in GPUSTATS_SLURM_TOKEN_FILE; docs/admin/slurm.md says how."
+        return Verdict("warning", f"{saw} It expires in {in_words(seconds_left)}.", fix)
     return Verdict("ok", saw)
 
 
-def _expiry(token: str) -> float:
+def _token_expiry(token: str) -> float:
+    """Returns when a JWT expires, and infinity for any other token."""
     try:
-        return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+        payload = token.split(".")[1]
+        claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
+        return float(claims["exp"])
     except (ValueError, LookupError, TypeError):
         return float("inf")
 
 
 def queue() -> Queue:
-    source, now = sync.configured(), int(time.time())
+    source = sync.configured()
+    now = int(time.time())
     try:
         return source.queue()
     except NotOffered:
-        records = source.history(now - 600, now)
-        return Queue(next((one.cluster for one in records), ""), records)
+        records = source.history(now - RECENT_JOBS_SECONDS, now)
+        cluster = records[0].cluster if records else ""
+        return Queue(cluster, records)
 
 
-def _own_labels(both: Both) -> list[LatestSample]:
-    """Prometheus may hold other clusters, and its name for this one may not be Slurm's."""
-    names = {one.device.cluster for one in both.labels}
-    if both.queue.cluster in names - {""}:
-        names = {both.queue.cluster, ""}
-    elif len(names) > 1:
-        nodes = {node for record in both.queue.records for node in _nodes(record)}
-        names = {one.device.cluster for one in both.labels if one.device.node.lower() in nodes}
-    return [one for one in both.labels if one.device.cluster in names]
+def _labels_of_cluster(observed: LabelsAndQueue) -> list[LatestSample]:
+    """Returns the labels of the queue's cluster. Prometheus may hold others, and may call this one otherwise."""
+    clusters = {series.device.cluster for series in observed.labels}
+    if observed.queue.cluster and observed.queue.cluster in clusters:
+        clusters = {observed.queue.cluster, ""}
+    elif len(clusters) > 1:
+        nodes = set()
+        for record in observed.queue.records:
+            nodes |= _nodes(record)
+        clusters = {series.device.cluster for series in observed.labels if series.device.node.lower() in nodes}
+    return [series for series in observed.labels if series.device.cluster in clusters]
 
 
 def _nodes(record: Record) -> set[str]:
     return {node.lower() for node in hostlist.expand(record.nodes)}
 
 
-def _by_node(jobs: dict[str, set[str]]) -> str:
-    return some((f"{node}: {some(ids)}" for node, ids in jobs.items()), "; ")
+def _list_by_node(jobs: dict[str, set[str]]) -> str:
+    entries = [f"{node}: {some(ids)}" for node, ids in jobs.items()]
+    return some(entries, between="; ")
 
 
-def unlabelled_jobs(both: Both) -> Verdict:
-    labels = _own_labels(both)
-    exporting = {one.device.node.lower() for one in labels}
-    labelled = defaultdict(set)
-    for one in labels:
-        labelled[one.job_id].add(one.device.node.lower())
-    running = [
-        one
-        for one in both.queue.records
-        if one.state == "RUNNING" and (one.start or 0) <= both.read_at - GRACE
-        if gres.gpus(one.alloc_tres, one.gres_detail)
-    ]
-    is_narrowed = any(one.label != "cluster" for one in settings.CAPTURE_FILTER.matchers)
+def unlabelled_jobs(observed: LabelsAndQueue) -> Verdict:
+    labels = _labels_of_cluster(observed)
+    exporting = {series.device.node.lower() for series in labels}
+    labelled = defaultdict(set)  # nodes, by raw id
+    for series in labels:
+        labelled[series.job_id].add(series.device.node.lower())
+    running = [job for job in observed.queue.records if _should_be_labelled(job, observed.read_at)]
+    is_narrowed = any(matcher.label != "cluster" for matcher in settings.CAPTURE_FILTER.matchers)
     missing = defaultdict(set)
     for job in running:
         nodes = _nodes(job)
@@ -105,8 +113,13 @@ def unlabelled_jobs(both: Both) -> Verdict:
                 missing[node].add(job.job_id)
     if not missing:
         return Verdict("ok", f"Slurm runs {count(len(running), 'GPU job')}, and none lacks labelled samples.")
-    saw = f"Slurm runs GPU jobs that have no labelled samples. {_by_node(missing)}."
+    saw = f"Slurm runs GPU jobs that have no labelled samples. {_list_by_node(missing)}."
     return Verdict("fault", saw, _unlabelled_fix(set(missing), labels))
+
+
+def _should_be_labelled(job: Record, now: float) -> bool:
+    has_had_time = (job.start or 0) <= now - HOOK_GRACE_SECONDS
+    return job.state == "RUNNING" and has_had_time and bool(gres.gpus(job.alloc_tres, job.gres_detail))
 
 
 def _unlabelled_fix(nodes: set[str], labels: list[LatestSample]) -> str:
@@ -126,24 +139,30 @@ def _unlabelled_fix(nodes: set[str], labels: list[LatestSample]) -> str:
     return " ".join(fixes)
 
 
-def stale_labels(both: Both) -> Verdict:
-    latest = {one.job_id: one for one in sorted(both.queue.records, key=lambda one: one.submit)}
-    labels = _own_labels(both)
+def stale_labels(observed: LabelsAndQueue) -> Verdict:
+    by_submit = sorted(observed.queue.records, key=lambda record: record.submit)
+    latest_runs = {record.job_id: record for record in by_submit}
+    labels = _labels_of_cluster(observed)
     stale = defaultdict(set)
-    for one in labels:
-        record = latest.get(one.job_id)
-        if not one.job_id or (record and record.state in ACTIVE | ENDING):
-            continue
-        # A requeued job waits from its new submit time. One that Slurm has forgotten ended minutes ago.
-        cutoff = (record.end or record.submit) + GRACE if record else both.read_at - 60
-        if one.time > cutoff:
-            stale[one.device.node].add(one.job_id)
+    for series in labels:
+        if series.job_id and _is_stale(series, latest_runs.get(series.job_id), observed.read_at):
+            stale[series.device.node].add(series.job_id)
     if not stale:
         return Verdict("ok", "No label names a job that has ended.")
     fix = _stale_fix({node.lower() for node in stale}, labels)
-    if not latest:
+    if not latest_runs:
         fix += " Slurm lists no job at all: if PrivateData hides them, give our Slurm user AdminLevel=Operator."
-    return Verdict("fault", f"Labels name jobs that Slurm does not run. {_by_node(stale)}.", fix)
+    return Verdict("fault", f"Labels name jobs that Slurm does not run. {_list_by_node(stale)}.", fix)
+
+
+def _is_stale(series: LatestSample, run: Record | None, now: float) -> bool:
+    """Whether the series still names its job, although the job's latest run is over."""
+    if run is None:  # Slurm has forgotten it, so it ended minutes ago
+        return series.time > now - FRESH_LABEL_SECONDS
+    if run.state in ACTIVE or run.state in ENDING:
+        return False
+    ended_at = run.end or run.submit  # a requeued job waits from its new submit time
+    return series.time > ended_at + HOOK_GRACE_SECONDS
 
 
 def _stale_fix(nodes: set[str], labels: list[LatestSample]) -> str:
@@ -158,9 +177,9 @@ def _stale_fix(nodes: set[str], labels: list[LatestSample]) -> str:
     return " ".join(fixes)
 
 
-def mig_labels(both: Both) -> Verdict:
+def mig_labels(observed: LabelsAndQueue) -> Verdict:
     """Finds the sign of an exporter that labels by card: a job on all of a card's instances, beyond its allocation."""
-    labels = _own_labels(both)
+    labels = _labels_of_cluster(observed)
     mig_series = [series for series in labels if labelling.is_mig(series)]
     if not mig_series:
         return Verdict("ok", "No card has MIG instances.")
@@ -173,12 +192,12 @@ def mig_labels(both: Both) -> Verdict:
         mig_series_by_node[series.device.node].append(series)
 
     overlabelled = defaultdict(set)
-    for job in both.queue.records:
+    for job in observed.queue.records:
         allocated = sum(gres.gpus(job.alloc_tres, job.gres_detail).values())
         if job.state != "RUNNING" or not job.start or not allocated:
             continue
         # Earlier samples may be of an earlier run, or of the card's earlier instances.
-        since = job.start + GRACE
+        since = job.start + HOOK_GRACE_SECONDS
         labelled = _devices_since(labels_by_job[job.job_id], since)
         if len(labelled) <= allocated:
             continue
@@ -188,18 +207,14 @@ def mig_labels(both: Both) -> Verdict:
 
     if not overlabelled:
         return Verdict("ok", "No job's label covers a whole MIG card of which Slurm gave it only a part.")
-    saw = (
-        f"Jobs are labelled on every MIG instance of a card, although Slurm gave them fewer. {_by_node(overlabelled)}."
-    )
+    jobs = _list_by_node(overlabelled)
+    saw = f"Jobs are labelled on every MIG instance of a card, although Slurm gave them fewer. {jobs}."
     fix = f"{labelling.MIG_VERSION_FIX} Older ones label by card. Upgrade it, and let only the hooks write its files."
     return Verdict("fault", saw, fix)
 
 
 def _devices_since(all_series: list[LatestSample], since: float) -> set[Device]:
-    """The devices with a sample from then on. A card does not count beside its instances."""
-    devices = {series.device for series in all_series if series.time >= since}
-    partitioned = {device.card for device in devices if device.instance}
-    return {device for device in devices if device.instance or device.card not in partitioned}
+    return labelling.devices(series for series in all_series if series.time >= since)
 
 
 def _covers_a_card(labelled: set[Device], instances: set[Device]) -> bool:

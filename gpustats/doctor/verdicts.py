@@ -3,27 +3,41 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from gpustats.lib.errors import UserError
+
 State = Literal["ok", "note", "warning", "fault", "skipped"]
-MOST_NAMED = 8
+MAX_NAMES_LISTED = 8
 
 
 class Verdict(NamedTuple):
     state: State
     saw: str
-    mend: str = ""
+    fix: str = ""
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 or noun.endswith('s') else 's'}"
+    """Returns "1 job", "2 jobs" or "2 series"."""
+    if number != 1 and not noun.endswith("s"):
+        noun += "s"
+    return f"{number:,} {noun}"
 
 
 def some(names: Iterable[str], between: str = ", ") -> str:
+    """Lists the first few names in order, and counts the rest."""
     ordered = sorted(set(names))
-    more = len(ordered) - MOST_NAMED
-    return between.join(ordered[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    listed = between.join(ordered[:MAX_NAMES_LISTED])
+    unlisted = len(ordered) - MAX_NAMES_LISTED
+    return f"{listed} and {unlisted:,} more" if unlisted > 0 else listed
 
 
-def from_error(error: Exception) -> Verdict:
-    """Our errors are a cause and a mend, with a semicolon between them."""
-    cause, semicolon, mend = " ".join(str(error).split()).rpartition("; ")
-    return Verdict("fault", f"{cause}.", mend[:1].upper() + mend[1:]) if semicolon else Verdict("fault", mend)
+def from_error(error: UserError) -> Verdict:
+    cause = _sentence(error.cause)
+    if not error.fix:
+        return Verdict("fault", cause)
+    fix = _sentence(error.fix)
+    return Verdict("fault", cause, fix[0].upper() + fix[1:])
+
+
+def _sentence(text: str) -> str:
+    """Returns the text on one line, with a full stop."""
+    return " ".join(text.split()).removesuffix(".") + "."

@@ -25,7 +25,7 @@ def without(series, *endings):
 
 
 def examine():
-    return {check["name"]: check for check in checks.run()}
+    return {result.name: result.as_json() for result in checks.run()}
 
 
 def named(found, state):

@@ -83,7 +83,7 @@ def test_a_wrong_password_is_told_and_never_shown(product, tmp_path):
 
 
 def test_a_server_that_hangs_is_given_up_on(settings, transactional_db, monkeypatch):
-    monkeypatch.setattr(checks, "LIMIT", 2)
+    monkeypatch.setattr(checks, "CHECK_TIMEOUT_SECONDS", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings.PROMETHEUS_URL = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert examine()["Prometheus"]["saw"] == "There was no answer in 2 s."

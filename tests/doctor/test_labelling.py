@@ -34,7 +34,7 @@ def card(*jobs, **options):
 
 def with_job(labels, tres="gres/gpu=1", nodes="n1", start=NOW - 3600):
     job = Record(job_id="7", state="RUNNING", submit=start, start=start, nodes=nodes, alloc_tres=tres)
-    return slurm_checks.Both(labels, NOW, Queue("", [job]))
+    return slurm_checks.LabelsAndQueue(labels, NOW, Queue("", [job]))
 
 
 @pytest.mark.parametrize("had_label", [False, True])
@@ -52,7 +52,7 @@ def test_a_site_with_no_labels_is_told_what_its_own_exporter_needs(monkeypatch, 
     verdict = series_checks.job_labels(labels)
     assert verdict.state == ("warning" if had_label else "fault")
     phrases = ["Install the hooks", "3.3.6-3.4.2", "4.5.3-4.8.2", "AMD's own"]
-    assert {phrase for phrase in phrases if phrase in verdict.mend} == advised
+    assert {phrase for phrase in phrases if phrase in verdict.fix} == advised
 
 
 def test_an_amd_site_is_never_sent_to_the_hooks():
@@ -63,14 +63,14 @@ def test_an_amd_site_is_never_sent_to_the_hooks():
     ]
     for verdict in verdicts:
         assert verdict.state == "fault"
-        assert "AMD's" in verdict.mend
-        assert "hooks" not in verdict.mend
-        assert "reconcile" not in verdict.mend
+        assert "AMD's" in verdict.fix
+        assert "hooks" not in verdict.fix
+        assert "reconcile" not in verdict.fix
 
 
 def test_an_unlabelled_job_on_a_mig_node_names_the_least_exporter():
-    assert "4.5.3-4.8.2" in slurm_checks.unlabelled_jobs(with_job(card("", ""))).mend
-    assert "4.5.3-4.8.2" not in slurm_checks.unlabelled_jobs(with_job([nvidia(""), *card("", node="n2")])).mend
+    assert "4.5.3-4.8.2" in slurm_checks.unlabelled_jobs(with_job(card("", ""))).fix
+    assert "4.5.3-4.8.2" not in slurm_checks.unlabelled_jobs(with_job([nvidia(""), *card("", node="n2")])).fix
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_label_on_every_instance_where_slurm_gave_fewer_is_a_fault(labels, tre
     verdict = slurm_checks.mig_labels(with_job(labels, tres))
     assert verdict.state == "fault"
     assert verdict.saw.endswith("fewer. n1: 7.")
-    assert "4.5.3-4.8.2" in verdict.mend
+    assert "4.5.3-4.8.2" in verdict.fix
 
 
 @pytest.mark.parametrize(

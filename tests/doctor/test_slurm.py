@@ -52,11 +52,11 @@ def test_jobs_without_labels_and_labels_without_jobs_are_listed_by_node(lab, sit
     lab.wait_ended(ended)
     over = time.time()
 
-    monkeypatch.setattr(slurm_checks, "GRACE", 3600)
+    monkeypatch.setattr(slurm_checks, "HOOK_GRACE_SECONDS", 3600)
     found = site(on(good, "gpu01.example.org") + on(ended, "gpu01", 1, interval=1))
     assert named(found, "fault") == [], "hooks get time to take effect"
 
-    monkeypatch.setattr(slurm_checks, "GRACE", 0)
+    monkeypatch.setattr(slurm_checks, "HOOK_GRACE_SECONDS", 0)
     wait_until(lambda: time.time() > over + 2, "there is a sample from after the job's end")
     found = site(on("99999", "gpu01", 2))
     assert named(found, "fault") == ["Unlabelled jobs", "Stale labels"]
@@ -68,7 +68,7 @@ def test_jobs_without_labels_and_labels_without_jobs_are_listed_by_node(lab, sit
 
 
 def test_a_job_on_more_mig_instances_than_slurm_gave_shows_an_old_exporter(lab, site, monkeypatch):
-    monkeypatch.setattr(slurm_checks, "GRACE", -60)  # the job has only just started
+    monkeypatch.setattr(slurm_checks, "HOOK_GRACE_SECONDS", -60)  # the job has only just started
     job = lab.submit("--gres=gpu:1", "-w", "gpu01")
     lab.wait_running(job)
     assert site(on(job, "gpu01", mig=("3g.40gb", 1)))["MIG labels"]["state"] == "ok"

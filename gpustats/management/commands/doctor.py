@@ -16,15 +16,16 @@ class Command(command.Command):
         parser.add_argument("--json", action="store_true", help="print the checks as JSON")
 
     def handle(self, **options: Any) -> None:
-        found = checks.run()
-        faults = [one["name"] for one in found if one["state"] == "fault"]
+        results = checks.run()
+        faults = [result.name for result in results if result.state == "fault"]
         if options["json"]:
-            screen.show_json({"ok": not faults, "checks": found})
+            screen.show_json({"ok": not faults, "checks": [result.as_json() for result in results]})
         else:
             rows: list[list[screen.Cell]] = []
-            for one in found:
-                rows.append([screen.text(one["state"], STYLES[one["state"]]), one["name"], one["saw"]])
-                rows += [["", "", screen.text(f"Fix: {one['mend']}", "bold")]] if one["mend"] else []
+            for result in results:
+                rows.append([screen.text(result.state, STYLES[result.state]), result.name, result.saw])
+                if result.fix:
+                    rows.append(["", "", screen.text(f"Fix: {result.fix}", "bold")])
             screen.show(screen.facts(rows))
         if faults:
             raise CommandError(f"These checks found a fault: {', '.join(faults)}; fix the first, then run this again.")
