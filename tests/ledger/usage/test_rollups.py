@@ -8,8 +8,8 @@ import pytest
 
 from gpustats.ledger import job_search, pruning, reviews
 from gpustats.ledger.job_search import JobFilter
-from gpustats.ledger.models import Day, Job, Price, Timeline
-from gpustats.ledger.scope import EVERYTHING
+from gpustats.ledger.models import Day, DayUsage, Job, Price, Timeline
+from gpustats.ledger.scope import EVERYTHING, Scope
 from gpustats.ledger.usage import rollups, totals
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, publish
@@ -42,36 +42,59 @@ def _week(_database):
     record("4", START + 2 * DAY, None, "f", seen_at=T + 2 * DAY)
 
 
-def figures(scope):
-    found = {}
+def figures():
+    """Every sum of the overview and of usage, over ranges that end in, on and outside the rolled-up days."""
+    by_name = {}
     for start, end in [(None, None), *itertools.combinations(EDGES, 2), (EDGES[2], None)]:
         chosen = JobFilter(start=start, end=end)
-        found |= {(start, end, name): value for name, value in totals.overview(scope, chosen).items()}
+        for name, value in totals.overview(EVERYTHING, chosen).items():
+            by_name[start, end, name] = value
         for by in ("account", "node", "day"):
-            for key, line in totals.usage(scope, chosen, by).items():
-                sums = line.amounts._replace(
-                    allocations=bool(line.amounts.allocations), priced=bool(line.amounts.priced)
-                )
-                found |= {
-                    (start, end, by, key, name): float(v) for name, v in (sums._asdict() | {"jobs": line.jobs}).items()
-                }
-    return found
+            for key, line in totals.usage(EVERYTHING, chosen, by).items():
+                sums = line.amounts._asdict() | {"jobs": line.jobs}
+                for count in ("allocations", "priced"):  # only whether these are 0 has a meaning
+                    sums[count] = bool(sums[count])
+                for name, value in sums.items():
+                    by_name[start, end, by, key, name] = float(value)
+    return by_name
 
 
-def assert_same_with_and_without():
+def figures_without_rollups():
     with mock.patch.object(rollups, "within", return_value=None):
-        without = figures(EVERYTHING)
-    assert figures(EVERYTHING) == pytest.approx(without)
+        return figures()
+
+
+def roll_up():
+    """Builds the rollups, and checks that they cover every day from the first job's to the week's end."""
+    rollups.catch_up()
+    period = rollups.within(0, T + 9 * DAY)
+    assert period, "no day was rolled up"
+    assert period.start <= Job.objects.earliest("start").start
+    assert period.end >= T
+    assert Day.objects.count() == round((period.end - period.start) / DAY)
+
+
+def test_rolled_up_days_are_read_for_everything_but_not_for_a_scope_or_a_filter():
+    def allocated_hours(scope, **filters):
+        return totals.usage(scope, JobFilter(**filters), "user")["ben"].amounts.allocated / HOUR
+
+    roll_up()
+    assert allocated_hours(EVERYTHING) == 26
+    DayUsage.objects.update(allocated=0)
+    Day.objects.update(ended_jobs={})
+    assert allocated_hours(EVERYTHING) == 0
+    assert allocated_hours(EVERYTHING, user="ben") == 26
+    assert allocated_hours(Scope(user="ben")) == 26
+    assert totals.overview(EVERYTHING, JobFilter())["jobs"] == 0
+    assert totals.overview(Scope(user="ana"), JobFilter())["jobs"] == 1
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
 @pytest.mark.slow
 def test_any_range_gives_the_same_figures(settings, zone):
     settings.TIME_ZONE = zone
-    rollups.catch_up()
-    first, last = rollups.within(0, T + 9 * DAY)
-    assert first <= START and last >= T
-    assert_same_with_and_without()
+    roll_up()
+    assert figures() == pytest.approx(figures_without_rollups())
 
 
 @pytest.mark.parametrize(
@@ -90,12 +113,14 @@ def test_any_range_gives_the_same_figures(settings, zone):
 )
 @pytest.mark.slow
 def test_late_change_shows_at_once_and_after_rebuilding(change):
-    rollups.catch_up()
+    roll_up()
+    before = figures()
     change()
-    assert_same_with_and_without()
-    rollups.catch_up()
-    assert rollups.within(0, T + 9 * DAY)[1] >= T
-    assert_same_with_and_without()
+    expected = pytest.approx(figures_without_rollups())
+    assert before != expected
+    assert figures() == expected
+    roll_up()
+    assert figures() == expected
 
 
 @pytest.mark.slow
@@ -107,21 +132,27 @@ def test_two_builders_that_start_from_different_days_leave_no_gap(monkeypatch):
         measure("5", "g", START - 3 * DAY, HOUR)
         measure("6", "g", START - 2 * DAY, HOUR)
         rollups.catch_up(budget=0)
+        assert rollups.within(0, T) == (START - 3 * DAY, START - 2 * DAY)
         return build(*arguments, **options)
 
     monkeypatch.setattr(rollups, "_build", let_another_in)  # just after the first day has been chosen
     rollups.catch_up()
-    assert_same_with_and_without()
+    assert rollups.within(0, T + 9 * DAY).start == START
+    assert figures() == pytest.approx(figures_without_rollups())
 
 
 def test_job_that_only_runs_on_keeps_past_days():
-    rollups.catch_up()
-    built = list(Day.objects.filter(end__lt=T + 2 * DAY).values_list("id", flat=True))
+    roll_up()
+    past_days = list(Day.objects.filter(end__lt=T + 2 * DAY).values_list("id", flat=True))
     record("4", START + 2 * DAY, T + 2 * DAY + 60, "f")
-    assert list(Day.objects.values_list("id", flat=True)) == built
+    assert list(Day.objects.values_list("id", flat=True)) == past_days
 
 
 def test_most_wasteful_come_first_whether_running_or_not():
+    measure("5", "g", T + DAY, 2 * HOUR, 0)
+    record("5", T + DAY, None, "g", seen_at=T + DAY + 2 * HOUR)
+    leaders = job_search.first(Job.objects.all(), "-wastedGpuHours", 2)
+    assert [(job.raw_id, job.is_complete) for job in leaders] == [("1", True), ("5", False)]
     for count in (1, 2, 9):
         wanted = list(job_search.ordered(Job.objects.all(), "-wastedGpuHours")[:count])
         assert list(job_search.first(Job.objects.all(), "-wastedGpuHours", count)) == wanted
@@ -132,7 +163,8 @@ def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     measure("6", "h", START, HOUR)
     for raw_id in "67":
         record(raw_id, START, START + HOUR, "h", "cpu=1")
-    before = jobs(), figures(EVERYTHING)
+    roll_up()
+    before = jobs(), figures(), figures_without_rollups()
     settings.KEEP_TIMELINE_DAYS = settings.KEEP_CPU_JOB_DAYS = 1
     pruning.prune()
     assert Timeline.objects.exists(), "jobs still await their review"
@@ -140,4 +172,4 @@ def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     pruning.prune()
     assert not Timeline.objects.exists()
     assert sorted(set(SlurmRun.objects.values_list("job_id", flat=True))) == ["1", "2", "4", "6"]
-    assert (jobs(), figures(EVERYTHING)) == before
+    assert (jobs(), figures(), figures_without_rollups()) == before
