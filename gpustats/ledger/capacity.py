@@ -15,81 +15,112 @@ from gpustats.ledger.models import Capacity, Job, Node
 from gpustats.lib import times
 
 PARTS = ("busy", "unused", "unlabelled", "free")
+BUCKET_LENGTHS_SECONDS = (60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR)
 RETIRED_AFTER = 7 * 24 * HOUR  # until then, a silent node is unmeasured capacity
 
 
 def add(window: Window, kept: list[Measurement]) -> None:
     """Adds a window to its hour, with the measurements of nodes that it did not replace."""
-    minutes: dict[str, Floats] = defaultdict(lambda: np.zeros((len(PARTS), 60)))
+    grid_by_cluster: dict[str, Floats] = defaultdict(lambda: np.zeros((len(PARTS), 60)))  # parts × minutes
     for (cluster, _), node in window.nodes.items():
-        minutes[cluster] += node.capacity
-    edges = window.hour + 60.0 * np.arange(61)
-    for one in kept:
-        parts = _as_job(one) if one.raw_id else _as_no_job(one)
-        minutes[one.cluster] += np.outer(parts / len(one.job_ids), _spread(one, edges))
+        grid_by_cluster[cluster] += node.capacity
+    edges = _minute_edges(window.hour)
+    for measurement in kept:
+        parts = _as_job(measurement) if measurement.raw_id else _as_no_job(measurement)
+        parts = parts / len(measurement.job_ids)  # each job on a shared device has a twin of this measurement
+        grid_by_cluster[measurement.cluster] += np.outer(parts, _spread(measurement, edges))
+
     stored = {row.cluster: row for row in Capacity.objects.filter(hour=window.hour)}
-    for cluster, grid in minutes.items():
+    for cluster, grid in grid_by_cluster.items():
         row = stored.get(cluster) or Capacity(hour=window.hour, cluster=cluster, **dict.fromkeys(PARTS, 0))
-        for name, seconds in zip(PARTS, grid.sum(axis=1).tolist(), strict=True):
-            setattr(row, name, getattr(row, name) + seconds)
-        row.minutes = (grid + _unpack(row.minutes) if row.pk else grid).astype("<f4").tobytes()
-        row.save()
+        _add_to_row(row, grid)
+
+
+def _add_to_row(row: Capacity, grid: Floats) -> None:
+    for part, seconds in zip(PARTS, grid.sum(axis=1).tolist(), strict=True):
+        setattr(row, part, getattr(row, part) + seconds)
+    if row.pk:
+        grid = grid + _unpack(row.minutes)
+    row.minutes = grid.astype("<f4").tobytes()
+    row.save()
 
 
 def _unpack(minutes: bytes | memoryview) -> Floats:
     return np.frombuffer(minutes, "<f4").reshape(len(PARTS), 60).astype(np.float64)
 
 
-def _as_job(one: Measurement) -> Floats:
-    return np.array([one.busy_seconds, one.gpu_seconds - one.busy_seconds, 0, 0])
+def _minute_edges(hour: int) -> Floats:
+    return hour + 60.0 * np.arange(61, dtype=np.float64)
 
 
-def _as_no_job(one: Measurement) -> Floats:
-    return np.array([0, 0, one.gpu_seconds - one.idle_seconds, one.idle_seconds])
+def _as_job(measurement: Measurement) -> Floats:
+    """Returns a measurement's GPU-seconds in each of PARTS, if a job held the devices."""
+    unused = measurement.gpu_seconds - measurement.busy_seconds
+    return np.array([measurement.busy_seconds, unused, 0, 0])
 
 
-def _spread(one: Measurement, edges: Floats) -> Floats:
-    return np.diff(np.clip(edges, one.first, one.last)) / (one.last - one.first)
+def _as_no_job(measurement: Measurement) -> Floats:
+    """Returns a measurement's GPU-seconds in each of PARTS, if no job held the devices."""
+    unlabelled = measurement.gpu_seconds - measurement.idle_seconds
+    return np.array([0, 0, unlabelled, measurement.idle_seconds])
+
+
+def _spread(measurement: Measurement, edges: Floats) -> Floats:
+    """Returns the fraction of a measurement's time that lies between each two edges."""
+    return np.diff(np.clip(edges, measurement.first, measurement.last)) / (measurement.last - measurement.first)
 
 
 def breakdown(edges: Sequence[float], cluster: str | None = None) -> dict[str, Floats]:
-    """GPU-seconds between each two edges, for each part and for `unmeasured`."""
-    scope = {} if cluster is None else {"cluster": label_of(cluster)}
+    """Returns the GPU-seconds between each two edges, for each part and for `unmeasured`."""
+    in_cluster = {} if cluster is None else {"cluster": label_of(cluster)}
+    in_range = {"hour__gt": edges[0] - HOUR, "hour__lt": edges[-1], **in_cluster}
     moments = np.array(edges, float)
-    in_range = {"hour__gt": edges[0] - HOUR, "hour__lt": edges[-1], **scope}
     grid = np.zeros((len(PARTS), len(edges) - 1))
-    divided = {int(edge) // HOUR * HOUR for edge in edges if edge % HOUR}
+
+    # Only the hours that an edge falls in need their minutes read.
+    divided_hours = {int(edge) // HOUR * HOUR for edge in edges if edge % HOUR}
     for hour, *sums in Capacity.objects.filter(**in_range).values_list("hour", *PARTS):
-        if hour not in divided:
+        if hour not in divided_hours:
             grid[:, bisect_right(edges, hour) - 1] += sums
-    for hour, minutes in Capacity.objects.filter(hour__in=divided, **scope).values_list("hour", "minutes"):
-        totals = np.cumsum(np.pad(_unpack(minutes), ((0, 0), (1, 0))), axis=1)
-        grid += [np.diff(np.interp(moments, hour + 60 * np.arange(61), total)) for total in totals]
+    for hour, minutes in Capacity.objects.filter(hour__in=divided_hours, **in_cluster).values_list("hour", "minutes"):
+        grid += _minutes_between(moments, hour, _unpack(minutes))
+
     # Time under the id of a job that had ended was not allocated after all.
-    for one in measurement_store.load(is_stale=True, share__gt=0, **in_range):
-        grid += np.outer((_as_no_job(one) - _as_job(one)) * one.share, _spread(one, moments))
+    for stale in measurement_store.load(is_stale=True, share__gt=0, **in_range):
+        correction = (_as_no_job(stale) - _as_job(stale)) * stale.share
+        grid += np.outer(correction, _spread(stale, moments))
+
     grid = np.maximum(grid, 0)
-    unmeasured = np.maximum(_installed(moments, scope) - grid.sum(axis=0), 0)
+    unmeasured = np.maximum(_installed(moments, in_cluster) - grid.sum(axis=0), 0)
     return dict(zip(PARTS, grid, strict=True)) | {"unmeasured": unmeasured}
 
 
-def _installed(edges: Floats, scope: dict[str, str]) -> Floats:
-    seconds, horizon = np.zeros(len(edges) - 1), lock.state().horizon
-    for node, is_replaced in nodes(**scope):
+def _minutes_between(edges: Floats, hour: int, minutes: Floats) -> list[Floats]:
+    """Returns each part's seconds between each two edges. A minute that an edge falls in is divided evenly."""
+    minute_edges = _minute_edges(hour)
+    running_totals = np.cumsum(np.pad(minutes, ((0, 0), (1, 0))), axis=1)
+    return [np.diff(np.interp(edges, minute_edges, running_total)) for running_total in running_totals]
+
+
+def _installed(edges: Floats, in_cluster: dict[str, str]) -> Floats:
+    """Returns the GPU-seconds that the nodes' cards could have given between each two edges."""
+    horizon = lock.state().horizon
+    seconds = np.zeros(len(edges) - 1)
+    for node, is_replaced in nodes(**in_cluster):
         until = node.last_seen if is_replaced else min(node.last_seen + RETIRED_AFTER, horizon)
         seconds += node.cards * np.diff(np.clip(edges, node.first_seen, until))
     return seconds
 
 
-def nodes(**scope: str) -> list[tuple[Node, bool]]:
-    """Each with whether its cards have since been seen under another name."""
-    found = list(Node.objects.filter(**scope).order_by("last_seen"))
-    latest = {node.uuid: node for node in found}
-    return [(node, bool(node.uuid) and latest[node.uuid].first_seen > node.first_seen) for node in found]
+def nodes(**filters: str) -> list[tuple[Node, bool]]:
+    """Returns the stored nodes, each with whether its cards have since been seen under another name."""
+    stored = list(Node.objects.filter(**filters).order_by("last_seen"))
+    latest_by_uuid = {node.uuid: node for node in stored}
+    return [(node, bool(node.uuid) and latest_by_uuid[node.uuid].first_seen > node.first_seen) for node in stored]
 
 
 def label_of(cluster: str) -> str:
-    """A cluster that only Slurm names has series with another label, or none."""
+    """Returns the label of a cluster's series. If only Slurm uses the name, they have another label, or none."""
     if Node.objects.filter(cluster=cluster).exists():
         return cluster
     label = Job.objects.filter(cluster=cluster).exclude(last_seen=None).values_list("label", flat=True).last()
@@ -97,9 +128,11 @@ def label_of(cluster: str) -> str:
 
 
 def even_edges(start: float, end: float, most: int) -> list[float]:
-    """At most about `most` buckets of a round length: minutes, hours or the site's days."""
-    for step in (60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR):
-        if end - start <= step * most:
-            return [start, *range(int(start) // step * step + step, math.ceil(end), step), end]
-    *days, _ = times.day_edges(start, end)
-    return [*days[:: math.ceil(len(days) / most)], end]
+    """Returns the edges of up to about `most` buckets of a round length: minutes, hours or the site's days."""
+    for length in BUCKET_LENGTHS_SECONDS:
+        if end - start <= length * most:
+            first_round_edge = int(start) // length * length + length
+            return [start, *range(first_round_edge, math.ceil(end), length), end]
+    *day_starts, _ = times.day_edges(start, end)
+    days_per_bucket = math.ceil(len(day_starts) / most)
+    return [*day_starts[::days_per_bucket], end]

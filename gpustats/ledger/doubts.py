@@ -11,8 +11,8 @@ from gpustats.ledger.timelines import JobTimeline
 
 
 def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
-    """The doubt, if any, of each job that would otherwise get a grade. Reads few timelines or none."""
-    graded = [job for job in jobs if figures.grade(job)[0] and not job.is_snapshot]
+    """Returns the doubt, if any, of each job that would otherwise get a grade. It reads few timelines or none."""
+    graded = [job for job in jobs if _would_be_graded(job)]
     holds = holds_by_job(graded)
     by_job = {job.id: doubts.from_slurm(job.gpu_count, holds[job.id]) for job in graded}
     suspects = [job for job in graded if not by_job[job.id] and _may_lack_a_device(job)]
@@ -24,6 +24,7 @@ def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
 
 
 def of_job(job: Job, holds: list[Hold], timeline: JobTimeline) -> Doubt | None:
+    """Returns why a job cannot be judged, from Slurm's record or else from its devices' readings."""
     doubt = doubts.from_slurm(job.gpu_count, holds)
     if doubt or not timeline.devices:
         return doubt
@@ -32,6 +33,7 @@ def of_job(job: Job, holds: list[Hold], timeline: JobTimeline) -> Doubt | None:
 
 
 def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
+    """Returns jobs' holds by our id, without snapshots' estimates."""
     by_job = defaultdict(list)
     for ids in bulk.batches(job.id for job in jobs):
         for hold in Hold.objects.filter(job_id__in=ids, estimate=None).only("job", "run", "start", "end", "devices"):
@@ -39,7 +41,13 @@ def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
     return by_job
 
 
+def _would_be_graded(job: Job) -> bool:
+    letter, _ = figures.grade(job)
+    return letter is not None and not job.is_snapshot
+
+
 def _may_lack_a_device(job: Job) -> bool:
+    """Returns whether a job misses so many readings that one of its devices could be all but unmeasured."""
     seen_for = (job.last_seen or 0) - (job.first_seen or 0)
     missing_seconds = job.gpu_count * seen_for - job.device_seconds
     return job.gpu_count > 1 and missing_seconds > (1 - doubts.LEAST_DEVICE_COVERAGE) * seen_for

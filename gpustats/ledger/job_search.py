@@ -15,7 +15,7 @@ from gpustats.ledger import node_models
 from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node, State
 from jobs.models import Cluster, Run
 
-JOB_ID = re.compile(r"0*([0-9]{1,18})(?:([_+ ])([0-9]{1,10}))?")
+JOB_ID = re.compile(r"0*(?P<number>[0-9]{1,18})(?:(?P<separator>[_+ ])(?P<index>[0-9]{1,10}))?")
 # Under the limit once rounded to a decimal, as the figure that is shown.
 UNDERUTILIZED = Q(busy_seconds__lt=F("gpu_seconds") * ((UNDERUTILIZED_BELOW - 0.05) / 100))
 
@@ -24,7 +24,7 @@ def _mean(part: str, whole: str) -> Coalesce:
     return Coalesce(F(part) / NullIf(F(whole), Value(0.0)), Value(-1.0), output_field=FloatField())
 
 
-# None is null, so that a page can end on any value. What is unknown sorts as least.
+# No value here is ever null, so that a page can end on any value. What is unknown sorts as least.
 ORDERINGS: dict[str, Any] = {
     "start": F("start"),
     "firstSeen": Coalesce("first_seen", "start"),
@@ -48,10 +48,15 @@ ORDERINGS: dict[str, Any] = {
     "coveragePct": _mean("device_seconds", "held_seconds"),
 }
 TEXT_ORDERINGS = ("userName", "account", "state")
+EXACT_FILTERS = ("cluster", "user", "account", "partition", "qos")
+SEARCHED_FIELDS = ("display_id", "raw_id", "name", "user", "account", "nodes")
+OVERVIEW_SUMS = ("gpu_seconds", "busy_seconds", "memory_seconds", "memory_used_seconds", "gpu_count")
 
 
 @dataclass(frozen=True)
 class JobFilter:
+    """What jobs can be chosen by. None means any."""
+
     job_id: str | None = None
     cluster: str | None = None
     user: str | None = None
@@ -69,8 +74,9 @@ class JobFilter:
     finding: str | None = None
 
     def apply(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
-        equal = {name: getattr(self, name) for name in ("cluster", "user", "account", "partition", "qos")}
-        jobs = jobs.filter(overlapping(self.start, self.end), **{k: v for k, v in equal.items() if v is not None})
+        jobs = jobs.filter(overlapping(self.start, self.end))
+        exact = {name: getattr(self, name) for name in EXACT_FILTERS if getattr(self, name) is not None}
+        jobs = jobs.filter(**exact)
         if self.model is not None:
             jobs = jobs.filter(_has_model(self.model))
         if self.job_id:
@@ -80,14 +86,14 @@ class JobFilter:
         if self.node:
             jobs = jobs.filter(nodes__icontains=f",{short_name(self.node)},")
         if self.underutilized is not None:
-            jobs = jobs.filter(UNDERUTILIZED if self.underutilized else ~UNDERUTILIZED & Q(gpu_seconds__gt=0))
+            well_used = ~UNDERUTILIZED & Q(gpu_seconds__gt=0)  # an unmeasured job is neither
+            jobs = jobs.filter(UNDERUTILIZED if self.underutilized else well_used)
         if self.running is not None:
             jobs = jobs.filter(RUNNING if self.running else ~RUNNING)
         if self.finding:
             jobs = jobs.filter(_has_finding(self.finding))
         for word in (self.search or "").split():
-            texts = ("display_id", "raw_id", "name", "user", "account", "nodes")
-            jobs = jobs.filter(Q(*((f"{name}__icontains", word) for name in texts), _connector=Q.OR))
+            jobs = jobs.filter(_has_word(word))
         return jobs
 
 
@@ -117,7 +123,8 @@ def model_names(wanted: str) -> set[str]:
     """Returns the stored names of a model that is given by its key in usage, or by words such as H100."""
     names = set()
     for model, others in Job.objects.values_list("model", "other_models").distinct():
-        names.update([model, *others.split("\n")[1:-1]])
+        names.add(model)
+        names.update(others.split("\n")[1:-1])  # each has a newline on both sides
     return node_models.model_keys().matching(wanted, names)
 
 
@@ -129,29 +136,44 @@ def _has_model(wanted: str) -> Q:
     return has_model
 
 
+def _has_word(word: str) -> Q:
+    has_word = Q()
+    for name in SEARCHED_FIELDS:
+        has_word |= Q(**{f"{name}__icontains": word})
+    return has_word
+
+
 def _has_finding(code: str) -> Q:
     if code == "any":
         return Q(id__in=Finding.objects.values("job_id"))
     if code != "low-coverage":
         return Q(id__in=Finding.objects.filter(code=code).values("job_id"))
+    # Low coverage is not stored as a finding, as it follows from the job's own sums.
     limits = settings.FINDING_THRESHOLDS
     long_enough = Q(held_seconds__gte=F("gpu_count") * 60 * limits.shortest_minutes, is_snapshot=False)
     return long_enough & Q(device_seconds__lt=F("held_seconds") * limits.coverage_percent / 100)
 
 
 def clean_job_id(text: str) -> str:
-    """In a URL, the + of 123+1 arrives as a space."""
-    found = JOB_ID.fullmatch(text.strip())
-    if not found:
+    """Returns a job id as Slurm writes it, or raises ValueError."""
+    parts = JOB_ID.fullmatch(text.strip())
+    if not parts:
         raise ValueError(f"{text[:40]!r} is not a job id such as 123, 123_4 or 123+1")
-    return found[1] + (f"{found[2].replace(' ', '+')}{int(found[3])}" if found[2] else "")
+    if not parts["separator"]:
+        return parts["number"]
+    separator = parts["separator"].replace(" ", "+")  # in a URL, the + of 123+1 arrives as a space
+    return f"{parts['number']}{separator}{int(parts['index'])}"
 
 
 def has_id(job_id: str) -> Q:
-    return Q(raw_id=job_id) if job_id.isdigit() else Q(display_id=job_id) & ~Q(display_id=F("raw_id"))
+    """Matches a plain number as a raw id, and 123_4 or 123+1 as the id that Slurm displays."""
+    if job_id.isdigit():
+        return Q(raw_id=job_id)
+    return Q(display_id=job_id) & ~Q(display_id=F("raw_id"))
 
 
 def overlapping(start: float | None, end: float | None) -> Q:
+    """Matches the jobs that have time in a range. None leaves that end open."""
     began = Q() if end is None else Q(start__lt=end)
     if start is None:
         return began
@@ -160,53 +182,61 @@ def overlapping(start: float | None, end: float | None) -> Q:
     if end is not None and end < time.time():
         # True of every job that began in time, and it gives the index on `closed_at` an upper bound.
         lengths = Job.objects.filter(closed_at__isnull=False).annotate(length=F("closed_at") - F("start"))
-        closed &= Q(closed_at__lte=Subquery(lengths.order_by("-length").values("length")[:1]) + (end + 1))
+        longest = Subquery(lengths.order_by("-length").values("length")[:1])
+        closed &= Q(closed_at__lte=longest + (end + 1))
     return began & (closed | Q(closed_at=None, end__gt=start))
 
 
 def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = None) -> QuerySet[Job]:
-    """Each job gets a `rank`; that and its id, given as `after`, fetch the jobs that follow it."""
-    sign, beyond = ("-", "lt") if ordering.startswith("-") else ("", "gt")
+    """Sorts jobs by one of ORDERINGS, with a leading - for descending, and gives each a `rank`.
+
+    Pass a job's rank and id as `after` to get the jobs that follow it.
+    """
+    is_descending = ordering.startswith("-")
+    sign = "-" if is_descending else ""
     ranked = jobs.annotate(rank=ORDERINGS[ordering.lstrip("-")]).order_by(f"{sign}rank", f"{sign}id")
-    if after:
-        further = Q(**{f"rank__{beyond}": after[0]}) | Q(**{f"id__{beyond}": after[1]})
-        ranked = ranked.filter(further, **{f"rank__{beyond}e": after[0]})
-    return ranked
+    if not after:
+        return ranked
+    rank, our_id = after
+    if is_descending:
+        return ranked.filter(Q(rank__lt=rank) | Q(id__lt=our_id), Q(rank__lte=rank))
+    return ranked.filter(Q(rank__gt=rank) | Q(id__gt=our_id), Q(rank__gte=rank))
 
 
 def first(jobs: QuerySet[Job], ordering: str, count: int) -> QuerySet[Job]:
-    """The start of `ordered`. For the most wasteful, an index rules out nearly all complete jobs beforehand."""
+    """Returns the first jobs of `ordered`."""
     if ordering == "-wastedGpuHours":
-        complete = (
-            jobs.filter(closed_waste__isnull=False).order_by("-closed_waste").values_list("closed_waste", flat=True)
-        )
-        for least in complete[count - 1 : count]:
-            jobs = jobs.filter(Q(closed_at=None) | Q(closed_waste__gte=least))
+        # An index rules out nearly all complete jobs beforehand.
+        complete = jobs.filter(closed_waste__isnull=False).order_by("-closed_waste")
+        wastes = complete.values_list("closed_waste", flat=True)
+        least_waste = next(iter(wastes[count - 1 : count]), None)
+        if least_waste is not None:
+            jobs = jobs.filter(Q(closed_at=None) | Q(closed_waste__gte=least_waste))
     return ordered(jobs, ordering)[:count]
 
 
 def by_our_id(jobs: QuerySet[Job], our_id: int) -> Job | None:
+    """Returns the job that has an id, or the job that it has since been merged into."""
     alias = JobAlias.objects.filter(id=our_id).values("job_id")
     return jobs.filter(id=our_id).first() or jobs.filter(id__in=alias).first()
 
 
 def cluster_names() -> list[str]:
+    """Returns the clusters that series' labels or Slurm have named."""
     labels = Node.objects.values_list("cluster", flat=True).distinct()
-    return sorted({*labels, *Cluster.objects.values_list("name", flat=True)} - {""})
+    slurm_names = Cluster.objects.values_list("name", flat=True)
+    return sorted({*labels, *slurm_names} - {""})
 
 
 def runs_of(job: Job) -> list[Run]:
+    """Returns a job's runs, oldest first. The last may not have started."""
     started = Hold.objects.filter(job=job).exclude(run=None).values_list("run_id", flat=True)
     return list(Run.objects.filter(id__in=[*started, job.last_run_id or 0]).order_by("submit", "start"))
 
 
 def overview(jobs: QuerySet[Job]) -> dict[str, float]:
-    """Sums over the jobs that have a reading."""
-    sums = {
-        name: Sum(name)
-        for name in ("gpu_seconds", "busy_seconds", "memory_seconds", "memory_used_seconds", "gpu_count")
-    }
-    found = jobs.filter(gpu_seconds__gt=0).aggregate(
-        jobs=Count("*"), underutilized=Count("id", filter=UNDERUTILIZED), **{f"total_{k}": v for k, v in sums.items()}
-    )
-    return {name.removeprefix("total_"): value or 0 for name, value in found.items()}
+    """Returns the count and sums of the jobs that have a reading."""
+    sums = {f"total_{name}": Sum(name) for name in OVERVIEW_SUMS}  # Django refuses a field's own name
+    measured = jobs.filter(gpu_seconds__gt=0)
+    totals = measured.aggregate(jobs=Count("*"), underutilized=Count("id", filter=UNDERUTILIZED), **sums)
+    return {name.removeprefix("total_"): value or 0 for name, value in totals.items()}

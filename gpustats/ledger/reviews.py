@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 from django.conf import settings
@@ -22,29 +23,41 @@ from gpustats.ledger.timelines import JobTimeline
 RULES_VERSION = 2  # raise it when a finding's rule changes, so that stored findings are worked out again
 MOST_BUCKETS = 10_080  # a week by the minute
 SPARKLINE_POINTS = 24
-UNMEASURED = 255
-MINUTES_AT_ONCE = 400_000  # of devices
+UNMEASURED = 255  # in a sparkline
+DEVICE_MINUTES_AT_ONCE = 400_000
+LEAST_GROWTH_SECONDS = 300.0
+LEAST_KEPT_FRACTION = 0.9  # of a complete job's measured time; a timeline with less has been pruned
+
+
+class _Result(NamedTuple):
+    job: Job
+    sparkline: bytes
+    findings: list[Finding]
 
 
 def catch_up(budget: float = math.inf) -> None:
-    """Reviews the jobs that have changed, and the running ones that have grown by a tenth or five minutes."""
+    """Reviews the jobs that are due, newest first, for about `budget` seconds."""
     deadline = time.monotonic() + budget
     _notice_new_thresholds()
-    enough = Greatest(Value(300.0), (F("last_seen") - F("first_seen")) / 10)
-    grown = Job.objects.filter(closed_at=None, last_seen__gte=F("review__until") + enough)
-    due = {
-        *grown.values_list("id", flat=True),
-        *models.Review.objects.filter(is_due=True).values_list("job_id", flat=True),
-    }
-    for ids in bulk.batches(sorted(due, reverse=True)):
-        for batch in _by_size(list(Job.objects.filter(id__in=ids).order_by("-last_seen"))):
+    for job_ids in bulk.batches(sorted(_due_job_ids(), reverse=True)):
+        jobs = list(Job.objects.filter(id__in=job_ids).order_by("-last_seen"))
+        for batch in _by_size(jobs):
             with bulk.no_garbage_collection():
-                _store(batch, timelines.of_jobs(batch, MOST_BUCKETS))
+                _review_and_store(batch)
             if time.monotonic() > deadline:
                 return
 
 
+def _due_job_ids() -> set[int]:
+    """Returns the jobs that have changed, and the running ones that have grown by a tenth and by five minutes."""
+    growth = Greatest(Value(LEAST_GROWTH_SECONDS), (F("last_seen") - F("first_seen")) / 10)
+    grown = Job.objects.filter(closed_at=None, last_seen__gte=F("review__until") + growth)
+    changed = models.Review.objects.filter(is_due=True)
+    return {*grown.values_list("id", flat=True), *changed.values_list("job_id", flat=True)}
+
+
 def _notice_new_thresholds() -> None:
+    """Makes every job that still has its timeline due, if the thresholds or rules have changed."""
     thresholds = asdict(settings.FINDING_THRESHOLDS) | {"rules": RULES_VERSION}
     if lock.state().basis.get("thresholds") != thresholds:
         with lock.writing() as state:
@@ -54,50 +67,84 @@ def _notice_new_thresholds() -> None:
 
 
 def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
-    batch, minutes = [], 0.0
+    """Yields batches whose timelines fit in memory together."""
+    batch = []
+    device_minutes = 0.0
     for job in jobs:
         batch.append(job)
-        minutes += job.gpu_count * min(((job.last_seen or 0) - (job.first_seen or 0)) / 60, MOST_BUCKETS)
-        if minutes > MINUTES_AT_ONCE:
+        minutes = ((job.last_seen or 0) - (job.first_seen or 0)) / 60
+        device_minutes += job.gpu_count * min(minutes, MOST_BUCKETS)
+        if device_minutes > DEVICE_MINUTES_AT_ONCE:
             yield batch
-            batch, minutes = [], 0
+            batch = []
+            device_minutes = 0
     if batch:
         yield batch
 
 
-def _store(jobs: list[Job], found: dict[int, JobTimeline]) -> None:
-    # Once its timeline is pruned, a job keeps the review that it has.
-    done = {job.id: job for job in jobs if _is_whole(job, found[job.id])}
-    reviews = [(job.id, job.last_seen, False, sparkline(found[job.id])) for job in done.values()]
-    holds, horizon = doubts.holds_by_job(jobs), lock.state().horizon
-    findings = [
-        (job.id, *finding) for job in done.values() for finding in _review(job, found[job.id], holds[job.id], horizon)
-    ]
-    was = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
+def _review_and_store(jobs: list[Job]) -> None:
+    """Reviews jobs without the lock, and stores the results of those that have not changed meanwhile."""
+    timeline_by_job = timelines.of_jobs(jobs, MOST_BUCKETS)
+    holds_by_job = doubts.holds_by_job(jobs)
+    horizon = lock.state().horizon
+    results = {}
+    for job in jobs:
+        timeline = timeline_by_job[job.id]
+        if _is_whole(job, timeline):  # once its timeline is pruned, a job keeps the review that it has
+            results[job.id] = _Result(job, sparkline(timeline), _review(job, timeline, holds_by_job[job.id], horizon))
+
     with lock.writing():
-        now = Job.objects.filter(id__in=list(was)).values_list("id", "closed_at", "readings", "held_seconds")
-        # A running job has always moved on, and is reviewed again when it has grown.
-        current = {job_id for job_id, *facts in now if was[job_id] == tuple(facts) or facts[0] is None}
-        models.Finding.objects.filter(job_id__in=current.intersection(done)).delete()
-        bulk.write(
-            models.Finding._meta.db_table, ["job_id", *Finding._fields], [r for r in findings if r[0] in current]
-        )
-        columns = ["job_id", "until", "is_due", "sparkline"]
-        bulk.write(models.Review._meta.db_table, columns, [r for r in reviews if r[0] in current], key=["job_id"])
-        models.Review.objects.filter(job_id__in=current.difference(done)).update(is_due=False)
+        unchanged_ids = _unchanged_job_ids(jobs)
+        _store([result for job_id, result in results.items() if job_id in unchanged_ids])
+        models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False)
+
+
+def _unchanged_job_ids(jobs: list[Job]) -> set[int]:
+    """Returns the jobs that are still stored as they were loaded.
+
+    Running jobs count too. They have always moved on, and are reviewed again when they have grown.
+    """
+    loaded = {job.id: (job.closed_at, job.readings, job.held_seconds) for job in jobs}
+    stored = Job.objects.filter(id__in=list(loaded)).values_list("id", "closed_at", "readings", "held_seconds")
+    unchanged_ids = set()
+    for job_id, closed_at, readings, held_seconds in stored:
+        if closed_at is None or loaded[job_id] == (closed_at, readings, held_seconds):
+            unchanged_ids.add(job_id)
+    return unchanged_ids
+
+
+def _store(results: list[_Result]) -> None:
+    """Replaces jobs' findings and reviews. Call it with the lock held."""
+    finding_rows = []
+    review_rows = []
+    for result in results:
+        finding_rows += [(result.job.id, *finding) for finding in result.findings]
+        review_rows.append((result.job.id, result.job.last_seen, False, result.sparkline))
+    models.Finding.objects.filter(job_id__in=[result.job.id for result in results]).delete()
+    bulk.write(models.Finding._meta.db_table, ["job_id", *Finding._fields], finding_rows)
+    bulk.write(models.Review._meta.db_table, ["job_id", "until", "is_due", "sparkline"], review_rows, key=["job_id"])
 
 
 def _is_whole(job: Job, timeline: JobTimeline) -> bool:
-    measured = sum(series.values[Channel.MEASURED].sum() for series in timeline.devices)
-    return bool(timeline.devices) and (not job.is_complete or measured > 0.9 * job.device_seconds)
+    """Returns whether enough of a job's timeline is left to review it."""
+    if not timeline.devices:
+        return False
+    if not job.is_complete:
+        return True
+    measured_seconds = sum(series.values[Channel.MEASURED].sum() for series in timeline.devices)
+    return bool(measured_seconds > LEAST_KEPT_FRACTION * job.device_seconds)
 
 
 def _review(job: Job, timeline: JobTimeline, holds: list[Hold], horizon: int) -> list[Finding]:
+    """Gathers the evidence on a job, and returns its findings."""
     limits = settings.FINDING_THRESHOLDS
-    if job.is_snapshot or (job.end - job.start < 60 * limits.shortest_minutes and not timeline.xids):
+    is_short = job.end - job.start < 60 * limits.shortest_minutes
+    if job.is_snapshot or (is_short and not timeline.xids):
         return []
-    devices, memory = [one.device for one in timeline.devices], [one.memory_mib for one in timeline.devices]
-    times, values = np.array(timeline.times, float), timeline.values
+    devices = [series.device for series in timeline.devices]
+    memory = [series.memory_mib for series in timeline.devices]
+    times = np.array(timeline.times, float)
+    values = timeline.values
     activity = Activity.of(devices, memory, times, values, job.engine_seconds > 0)
     edges = np.append(times, times[-1] + 60 * timeline.step)
     if not job.is_complete:
@@ -113,31 +160,41 @@ def _review(job: Job, timeline: JobTimeline, holds: list[Hold], horizon: int) ->
 
 
 def findings(job: Job) -> list[Finding]:
-    """Up to date: a job that has changed since its review is looked at afresh."""
-    is_current = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
-    timeline = None if is_current else timelines.of_job(job, MOST_BUCKETS)
-    if timeline and _is_whole(job, timeline):
-        found = _review(job, timeline, doubts.holds_by_job([job])[job.id], lock.state().horizon)
-    else:
-        found = [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
-    unmeasured = None if job.is_snapshot else low_coverage(job, settings.FINDING_THRESHOLDS)
-    return [unmeasured, *found] if unmeasured else found
+    """Returns a job's findings. A job that has changed since its review is looked at afresh."""
+    job_findings = _timeline_findings(job)
+    if not job.is_snapshot and (coverage_finding := low_coverage(job, settings.FINDING_THRESHOLDS)):
+        return [coverage_finding, *job_findings]
+    return job_findings
+
+
+def _timeline_findings(job: Job) -> list[Finding]:
+    is_reviewed = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
+    if not is_reviewed:
+        timeline = timelines.of_job(job, MOST_BUCKETS)
+        if _is_whole(job, timeline):
+            holds = doubts.holds_by_job([job])[job.id]
+            return _review(job, timeline, holds, lock.state().horizon)
+    return [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
 
 
 def recoverable(jobs: QuerySet[Job], by: str) -> list[tuple[str, float]]:
-    """GPU-seconds by `code` or `job__user`, most first."""
-    found = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0).values_list(by)
-    return list(found.annotate(seconds=Sum("gpu_seconds")).order_by("-seconds"))
+    """Returns the GPU-seconds that findings could recover, by `code` or `job__user`, most first."""
+    groups = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0).values_list(by)
+    return list(groups.annotate(seconds=Sum("gpu_seconds")).order_by("-seconds"))
 
 
 def sparkline(timeline: JobTimeline) -> bytes:
-    """Mean utilization, a byte a point."""
-    measured = sum(series.values[Channel.MEASURED] for series in timeline.devices)
-    busy = sum(
-        np.nan_to_num(series.values[Channel.UTILIZATION]) * series.values[Channel.MEASURED]
-        for series in timeline.devices
+    """Returns the job's mean utilization over time, with a byte for each point."""
+    values = timeline.values
+    measured = values[:, Channel.MEASURED]  # devices × buckets
+    busy = np.nan_to_num(values[:, Channel.UTILIZATION]) * measured
+
+    buckets = measured.shape[1]
+    points = min(SPARKLINE_POINTS, buckets)
+    first_buckets = np.arange(points) * buckets // points
+    busy_by_point = np.add.reduceat(busy.sum(axis=0), first_buckets).tolist()
+    measured_by_point = np.add.reduceat(measured.sum(axis=0), first_buckets).tolist()
+    return bytes(
+        round(busy_sum / seconds) if seconds else UNMEASURED
+        for busy_sum, seconds in zip(busy_by_point, measured_by_point, strict=True)
     )
-    both = np.array([busy, measured])
-    points = min(SPARKLINE_POINTS, both.shape[1])
-    busy, measured = np.add.reduceat(both, np.arange(points) * both.shape[1] // points, axis=1)
-    return bytes(round(total / time) if time else UNMEASURED for total, time in np.array([busy, measured]).T.tolist())

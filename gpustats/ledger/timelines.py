@@ -14,8 +14,8 @@ from gpustats.accounting.timeline import Channel, Track
 from gpustats.ledger import measurement_store
 from gpustats.ledger.models import Job, XidEvent
 
-SLACK = 300
-ROUNDING = 0.0005  # seconds; times are whole milliseconds, held as floats
+SHORTEST_OUTAGE_SECONDS = 300
+ROUNDING_SECONDS = 0.0005  # times are whole milliseconds, held as floats
 MOST_CELLS = 500_000  # devices × buckets of one job
 
 
@@ -40,6 +40,7 @@ class JobTimeline:
 
     @property
     def times(self) -> list[int]:
+        """The start of each bucket."""
         buckets = self.devices[0].values.shape[1] if self.devices else 0
         return [(self.first_minute + index * self.step) * 60 for index in range(buckets)]
 
@@ -49,73 +50,114 @@ def of_job(job: Job, most_buckets: int) -> JobTimeline:
 
 
 def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
-    """Reads an hour at a time, so that memory follows the result and not the jobs' length."""
+    """Returns timelines by our id. It reads an hour at a time, so that memory does not grow with the jobs' length."""
     builders = {job.id: _Builder(job, most_buckets) for job in jobs}
-    by_hour = defaultdict(list)
-    for one in measurement_store.load(job_id__in=list(builders)):
-        by_hour[one.hour].append(one)
-    xids = defaultdict(list)
-    for xid in XidEvent.objects.filter(time__gte=min(by_hour, default=0), time__lt=max(by_hour, default=0) + HOUR):
-        xids[xid.cluster, xid.node, xid.time // HOUR * HOUR].append(xid)
-    for hour, measured in sorted(by_hour.items()):
-        tracks = measurement_store.tracks((one.node for one in measured), hour, hour + HOUR)
-        for one in measured:
-            place = one.cluster, one.node, hour
-            builders[one.job_id or 0].add(one, tracks.get(place, []), xids.get(place, []))
+    measurements_by_hour = defaultdict(list)
+    for measurement in measurement_store.load(job_id__in=list(builders)):
+        measurements_by_hour[measurement.hour].append(measurement)
+    first_hour = min(measurements_by_hour, default=0)
+    last_hour = max(measurements_by_hour, default=0)
+    xids = _xids_by_node_hour(first_hour, last_hour + HOUR)
+
+    for hour, measurements in sorted(measurements_by_hour.items()):
+        tracks = measurement_store.tracks((measurement.node for measurement in measurements), hour, hour + HOUR)
+        for measurement in measurements:
+            node_hour = measurement.cluster, measurement.node, hour
+            builder = builders[measurement.job_id or 0]
+            builder.add_tracks(measurement, tracks.get(node_hour, []))
+            builder.add_xids(measurement, xids.get(node_hour, []))
     return {job_id: builder.finish() for job_id, builder in builders.items()}
 
 
+def _xids_by_node_hour(start: int, end: int) -> dict[tuple[str, str, float], list[XidEvent]]:
+    xids = defaultdict(list)
+    for xid in XidEvent.objects.filter(time__gte=start, time__lt=end):
+        hour = xid.time // HOUR * HOUR
+        xids[xid.cluster, xid.node, hour].append(xid)
+    return xids
+
+
+def _shown_range(job: Job) -> tuple[float, float]:
+    """Returns the start and end of a job's timeline.
+
+    An outage at either end of the job is a gap to show. Capture's lag and a scrape's delay are not.
+    """
+    start = job.first_seen or job.start
+    if start - job.start > SHORTEST_OUTAGE_SECONDS:
+        start = job.start
+    end = job.last_seen or job.end
+    if job.end - end > SHORTEST_OUTAGE_SECONDS:
+        end = job.end
+    return start, end
+
+
 class _Builder:
+    """Gathers one job's timeline from its measurements."""
+
     def __init__(self, job: Job, most_buckets: int) -> None:
-        start, end = job.first_seen or job.start, job.last_seen or job.end
-        # An outage at either end of the job is a gap to show; capture's lag and a scrape's delay are not.
-        if start - job.start > SLACK:
-            start = job.start
-        if job.end - end > SLACK:
-            end = job.end
-        self.first = int(start // 60)
-        self.minutes = max(math.ceil(end / 60) - self.first, 1)
-        buckets = max(min(most_buckets, MOST_CELLS // max(job.gpu_count, 1)), 1)
-        self.step = math.ceil(self.minutes / buckets)
-        self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first, self.minutes, self.step))
-        self.latest: dict[tuple[str, str], tuple[Device, int | None]] = {}
+        start, end = _shown_range(job)
         self.first_seen = job.first_seen or job.start
+        self.first_minute = int(start // 60)
+        minutes = max(math.ceil(end / 60) - self.first_minute, 1)
+        buckets_that_fit = MOST_CELLS // max(job.gpu_count, 1)
+        buckets = max(min(most_buckets, buckets_that_fit), 1)
+        self.step = math.ceil(minutes / buckets)
+
+        # These three go by node and device name.
+        self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first_minute, minutes, self.step))
+        self.devices: dict[tuple[str, str], Device] = {}
+        self.memory_mib: dict[tuple[str, str], int] = {}
+
         self.xids: dict[tuple[float, str, str, int], XidEvent] = {}
 
-    def add(self, one: Measurement, tracks: list[Track], xids: list[XidEvent]) -> None:
-        job_ids = one.job_ids
-        own = [track for track in tracks if track.job_ids == job_ids and track.device.model == one.model]
-        is_cut = sum(track.values[Channel.SEEN].sum() for track in own) > one.seen_seconds + 10 * len(one.spans)
-        for track in own:
-            key = one.node, track.device.name
-            self.grids[key].add(_clipped(track, one) if is_cut else track)
-            self.latest[key] = track.device, track.memory_mib or self.latest.get(key, (None, None))[1]
-        for xid in xids:
+    def add_tracks(self, measurement: Measurement, node_tracks: list[Track]) -> None:
+        job_ids = measurement.job_ids
+        tracks = [
+            track for track in node_tracks if track.job_ids == job_ids and track.device.model == measurement.model
+        ]
+        tracked_seconds = sum(track.values[Channel.SEEN].sum() for track in tracks)
+        rounding_allowance = 10 * len(measurement.spans)
+        is_cut = tracked_seconds > measurement.seen_seconds + rounding_allowance
+        for track in tracks:
+            key = measurement.node, track.device.name
+            self.grids[key].add(_clipped(track, measurement) if is_cut else track)
+            self.devices[key] = track.device
+            if track.memory_mib:
+                self.memory_mib[key] = track.memory_mib
+
+    def add_xids(self, measurement: Measurement, node_xids: list[XidEvent]) -> None:
+        for xid in node_xids:
             # The error came before the sample that shows it, so a job's very first sample shows another job's.
-            if xid.time > self.first_seen + ROUNDING and _was_on_device(one, xid):
+            if xid.time > self.first_seen + ROUNDING_SECONDS and _was_on_device(measurement, xid):
                 # One error of a card can show on each of its instances.
                 self.xids.setdefault((xid.time, xid.node, xid.gpu, xid.code), xid)
 
     def finish(self) -> JobTimeline:
-        devices = [DeviceSeries(*self.latest[key], grid.values()) for key, grid in self.grids.items()]
-        seen = [series for series in devices if series.values[Channel.SEEN].any()]
+        devices = []
+        for key, grid in self.grids.items():
+            values = grid.values()
+            if values[Channel.SEEN].any():
+                devices.append(DeviceSeries(self.devices[key], self.memory_mib.get(key), values))
+        devices.sort(key=lambda series: series.device.order)
         xids = sorted(self.xids.values(), key=lambda xid: xid.time)
-        return JobTimeline(self.first, self.step, sorted(seen, key=lambda series: series.device.order), xids)
+        return JobTimeline(self.first_minute, self.step, devices, xids)
 
 
 def _was_on_device(measurement: Measurement, xid: XidEvent) -> bool:
-    """An error of the whole card is that of every instance on it."""
-    for name, start, end in measurement.stretches():
-        gpu, _, instance = name.partition(".")
-        if gpu == xid.gpu and xid.instance in ("", instance) and start - ROUNDING <= xid.time <= end + ROUNDING:
+    """Returns whether an error hit one of a measurement's devices. That of a whole card hits every instance on it."""
+    for device, start, end in measurement.stretches():
+        gpu, _, instance = device.partition(".")
+        is_same_device = gpu == xid.gpu and xid.instance in ("", instance)
+        if is_same_device and start - ROUNDING_SECONDS <= xid.time <= end + ROUNDING_SECONDS:
             return True
     return False
 
 
-def _clipped(track: Track, one: Measurement) -> Track:
-    """A measurement that was cut at the end of a run has only part of the track."""
-    edges = 60.0 * (track.first_minute + np.arange(track.values.shape[1] + 1))
-    inside = np.diff(np.clip(edges, one.first, one.last))
+def _clipped(track: Track, measurement: Measurement) -> Track:
+    """Returns the part of a track that belongs to a measurement which was cut at the end of a run."""
+    minute_edges = 60.0 * (track.first_minute + np.arange(track.values.shape[1] + 1))
+    seconds_inside = np.diff(np.clip(minute_edges, measurement.first, measurement.last))
+    part_inside = np.minimum(seconds_inside / np.maximum(track.values[Channel.SEEN], 0.1), 1)
     values = track.values.copy()
-    values[:MEANS] *= np.minimum(inside / np.maximum(values[Channel.SEEN], 0.1), 1)
+    values[:MEANS] *= part_inside  # the channels before the means count seconds
     return replace(track, values=values)

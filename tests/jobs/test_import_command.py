@@ -3,9 +3,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from django.core.management import CommandError, call_command
+from django.core.management import call_command
 
 from gpustats.ledger.models import Job, SetAside
+from gpustats.lib.errors import UserError
 from tests.jobs.samples import T, sacct, stored
 
 pytestmark = pytest.mark.django_db
@@ -36,14 +37,14 @@ def test_a_skipped_job_is_noted_until_it_is_read(import_jobs):
 
 
 def test_a_job_is_noted_under_the_given_cluster_even_if_no_row_can_be_read(import_jobs):
-    with pytest.raises(CommandError, match="None of the 1 rows"):
+    with pytest.raises(UserError, match="None of the 1 rows"):
         import_jobs(sacct(dict(Cluster=None, User="x" * 4000)), "--cluster=west")
     assert list(notes()) == ["job 7 on west"]
 
 
 def test_ambiguous_dates_fail_until_their_order_is_given(import_jobs):
     text = sacct(dict(Submit="01/03/2026 11:59", Start="01/03/2026 12:00", End="01/03/2026 14:00"))
-    with pytest.raises(CommandError, match=r"line 2: '01/03/2026 11:59'.*--date-order"):
+    with pytest.raises(UserError, match=r"line 2: '01/03/2026 11:59'.*--date-order"):
         import_jobs(text)
     import_jobs(text, "--date-order=dmy")
     assert (stored("start"), notes()) == ([(T,)], {})

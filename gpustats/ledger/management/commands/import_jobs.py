@@ -10,6 +10,7 @@ from gpustats.ledger import lock, set_aside
 from gpustats.ledger.ingest import slurm
 from gpustats.ledger.models import SetAside
 from gpustats.lib import command
+from gpustats.lib.errors import UserError
 from jobs import dates, files, plausible, store, table, values
 from jobs.record import Record, Report
 
@@ -28,21 +29,31 @@ class Command(command.Command):
         )
 
     def handle(self, *, file: str, cluster: str, timezone: str | None, date_order: str | None, **_: Any) -> None:
-        zone, report = _zone(timezone or settings.TIME_ZONE), Report()
+        zone = _zone(timezone or settings.TIME_ZONE)
         order = dates.Order(date_order) if date_order else None
-        cluster = values.text(cluster.strip())
-        if len(cluster) > (limit := plausible.MAX_NAME_CHARACTERS["cluster"]):
-            raise CommandError(f"--cluster is longer than {limit} characters; give the name that Slurm uses.")
+        cluster = _cluster_name(cluster)
+        report = Report()
         self.has_local_times = False
         with _open(file) as stream:
-            tally = slurm.load(self.named(files.read(stream, zone, report, order), cluster, report))
+            records = files.read(stream, zone, report, order)
+            tally = slurm.load(self._with_cluster(records, cluster, report))
         _note_skipped(report, cluster)
-        if report.bad and not tally.read:
-            raise CommandError(f"None of the {report.bad} rows can be read; fix them, from {report.faults[0]}.")
-        if report.steps and not tally.read:
-            raise CommandError(f"The input holds {report.steps} steps but none of their jobs; use {table.COMMAND}.")
-        for line in report.notes + [f"Skipped {fault}." for fault in report.faults]:
-            self.stderr.write(line)
+        if not tally.read:
+            _explain_nothing_read(report)
+
+        self._warn(report)
+        rows = "row" if report.bad == 1 else "rows"
+        self.stdout.write(f"{str(tally).capitalize()}; {report.steps} step rows; {report.bad} bad {rows} skipped.")
+        if self.has_local_times and not timezone:
+            self.stdout.write(f"Times were read as {zone}; if sacct ran in another zone, import again with --timezone.")
+        if report.failure:
+            raise CommandError(report.failure)
+
+    def _warn(self, report: Report) -> None:
+        for note in report.notes:
+            self.stderr.write(note)
+        for fault in report.faults:
+            self.stderr.write(f"Skipped {fault}.")
         if report.bad > len(report.faults):
             self.stderr.write(f"Skipped {report.bad - len(report.faults)} more.")
         if report.runaways:
@@ -50,20 +61,31 @@ class Command(command.Command):
                 f"Runs marked as runaways: {report.runaways}. "
                 "Close those still open with `sacctmgr show runawayjobs`, and import them again."
             )
-        bad = f"{report.bad} bad row{'' if report.bad == 1 else 's'}"
-        self.stdout.write(f"{str(tally).capitalize()}; {report.steps} step rows; {bad} skipped.")
-        if self.has_local_times and not timezone:
-            self.stdout.write(f"Times were read as {zone}; if sacct ran in another zone, import again with --timezone.")
-        if report.failure:
-            raise CommandError(report.failure)
 
-    def named(self, records: Iterable[Record], cluster: str, report: Report) -> Iterator[Record]:
+    def _with_cluster(self, records: Iterable[Record], cluster: str, report: Report) -> Iterator[Record]:
+        """Gives `cluster` to the records that name none, and notes whether any had a local time."""
         for record in records:
             if cluster and record.cluster not in ("", cluster):
                 report.note(f"Records of cluster {record.cluster!r} keep that name; --cluster is for those with none.")
             record.cluster = record.cluster or cluster
             self.has_local_times |= record.utc_offset is not None
             yield record
+
+
+def _cluster_name(text: str) -> str:
+    name = values.text(text.strip())
+    limit = plausible.MAX_NAME_CHARACTERS["cluster"]
+    if len(name) > limit:
+        raise UserError(f"--cluster is longer than {limit} characters", "give the name that Slurm uses")
+    return name
+
+
+def _explain_nothing_read(report: Report) -> None:
+    """Raises an error that says why no job was read, unless the input simply had no rows."""
+    if report.bad:
+        raise UserError(f"None of the {report.bad} rows can be read", f"fix them, from {report.faults[0]}")
+    if report.steps:
+        raise UserError(f"The input holds {report.steps} steps but none of their jobs", f"use {table.COMMAND}")
 
 
 def _note_skipped(report: Report, cluster: str) -> None:
@@ -81,11 +103,11 @@ def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise CommandError(f"{name!r} is not a time zone; give --timezone one such as Europe/Oslo.") from None
+        raise UserError(f"{name!r} is not a time zone", "give --timezone one such as Europe/Oslo") from None
 
 
 def _open(path: str) -> IO[bytes]:
     try:
         return sys.stdin.buffer if path == "-" else open(path, "rb")
     except OSError as error:
-        raise CommandError(f"Cannot read {path} ({error.strerror}); check the path and its permissions.") from None
+        raise UserError(f"Cannot read {path} ({error.strerror})", "check the path and its permissions") from None

@@ -9,15 +9,21 @@ from django.db import transaction
 
 from gpustats.ledger.models import Price
 from gpustats.lib import command
+from gpustats.lib.errors import UserError
+
+EARLIEST_DAY = date(1970, 1, 2)
+LATEST_DAY = date(2200, 1, 1)
 
 
 def day(text: str) -> date:
+    refusal = argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-01.")
     try:
-        if date(1970, 1, 2) <= (found := date.fromisoformat(text)) <= date(2200, 1, 1):
-            return found
+        parsed = date.fromisoformat(text)
     except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2026-03-01.")
+        raise refusal from None
+    if not EARLIEST_DAY <= parsed <= LATEST_DAY:
+        raise refusal
+    return parsed
 
 
 @transaction.atomic
@@ -34,6 +40,12 @@ def _set(amount: str, model: str, partition: str, since: date) -> None:
     price.save()
 
 
+def _delete(price_id: int) -> None:
+    deleted, _ = Price.objects.filter(id=price_id).delete()
+    if not deleted:
+        raise UserError(f"No price has the id {price_id}", "`gpustats price list` shows them")
+
+
 class Command(command.Command):
     help = "Set, list and delete prices per GPU-hour"
 
@@ -45,12 +57,13 @@ class Command(command.Command):
         add.add_argument("--model", default="", help="whole words of its name, such as A100; default: any")
         add.add_argument("--partition", default="", help="default: any")
         actions.add_parser("list", help="list the prices")
-        actions.add_parser("delete", help="delete a price").add_argument("id", type=int, help="from `price list`")
+        delete = actions.add_parser("delete", help="delete a price")
+        delete.add_argument("id", type=int, help="from `price list`")
 
     def handle(self, *, action: str, **options: Any) -> None:
         if action == "set":
             _set(options["amount"], options["model"].strip(), options["partition"].strip(), options["since"])
-        elif action == "delete" and not Price.objects.filter(id=options["id"]).delete()[0]:
-            raise CommandError(f"No price has the id {options['id']}; `gpustats price list` shows them.")
+        elif action == "delete":
+            _delete(options["id"])
         for price in Price.objects.order_by("model", "partition", "since"):
             self.stdout.write(f"{price.id:<4}{price} {settings.CURRENCY}")
