@@ -123,7 +123,7 @@ def _measured_sums(jobs: QuerySet[Job], start: float, end: float, by_node: bool)
         measured=Sum(F("device_seconds") * part_inside),
         seen=Sum(F("seen_seconds") * part_inside),
     )
-    return sums.iterator(bulk.ROWS_AT_ONCE)
+    yield from sums.iterator(bulk.ROWS_AT_ONCE)
 
 
 def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, by_node: bool) -> Iterator[Entry]:
