@@ -13,6 +13,7 @@ CODE_BLOCK = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 HEADING = re.compile(r"^#+ (.+)$", re.MULTILINE)
 RELATIVE_LINK = re.compile(r"\]\((?!https?://)([^)#]*)#?([^)]*)\)")
 DOCS_PATH = re.compile(rb"\bdocs/[\w/-]+\.md")
+SOURCE_PATH = re.compile(r"`([\w/]+(?:\.py|\.yml|/))`")
 
 
 def prose(page):
@@ -56,3 +57,9 @@ def test_docs_that_the_source_names_exist():
                     named_in[path.decode()] = source
     assert named_in
     assert {path: source for path, source in named_in.items() if not (ROOT / path).exists()} == {}
+
+
+def test_source_that_the_architecture_page_names_exists():
+    paths = SOURCE_PATH.findall(prose(ROOT / "docs/contributing/architecture.md"))
+    assert paths
+    assert [path for path in paths if not (ROOT / "gpustats" / path).exists() and not (ROOT / path).exists()] == []
