@@ -150,7 +150,7 @@ def test_job_that_only_runs_on_keeps_past_days():
 
 def test_most_wasteful_come_first_whether_running_or_not():
     measure("5", "g", T + DAY, 2 * HOUR, 0)
-    record("5", T + DAY, None, "g", seen_at=T + DAY + 2 * HOUR)
+    record("5", T + DAY, None, "g", seen_at=T + 2 * DAY)
     leaders = job_search.first(Job.objects.all(), "-wastedGpuHours", 2)
     assert [(job.raw_id, job.is_complete) for job in leaders] == [("1", True), ("5", False)]
     for count in (1, 2, 9):
