@@ -107,7 +107,7 @@ def mark_outdated_runs() -> None:
             Run.objects.filter(id__in=run_ids).update(change=Run.Change.CHANGED)
 
 
-def _runs_with_outdated_model(since: float) -> set[int | None]:
+def _runs_with_outdated_model(since: float) -> set[int]:
     history = History()
     run_ids = set()
     holds = Hold.objects.filter(is_inferred=True, start__gte=since)
