@@ -54,8 +54,9 @@ def _divide_sums(
     even_part = seen_before.sum() / (seen_before.sum() + seen_after.sum())
     part_by_minute = np.divide(seen_before, seen, out=np.zeros(60), where=seen > 0)
     sums_by_minute = _sums_by_minute(tracks)
+    part_of_timeline = _part_of_timeline(seen, tracks)
     for name in ("seen_seconds", *UNSHARED_SUMS, *SHARED_SUMS):
-        weights = sums_by_minute.get(name, sums_by_minute["gpu_seconds"]) * (seen > 0)
+        weights = sums_by_minute.get(name, sums_by_minute["gpu_seconds"]) * part_of_timeline
         part = even_part
         if name != "seen_seconds" and weights.sum() > 0:
             part = (weights * part_by_minute).sum() / weights.sum()
@@ -63,6 +64,14 @@ def _divide_sums(
         before = round(total * part) if name == "readings" else float(total * part)
         setattr(earlier, name, before)
         setattr(later, name, total - before)
+
+
+def _part_of_timeline(seen: Floats, tracks: list[Track]) -> Floats:
+    """Returns how much of each of the timeline's minutes is a measurement's. An earlier cut may have taken some."""
+    seen_in_timeline = np.zeros(60)
+    for track in tracks:
+        seen_in_timeline[_minutes_of_track(track)] += np.nan_to_num(track.values[Channel.SEEN])
+    return np.divide(seen, seen_in_timeline, out=np.zeros(60), where=seen_in_timeline > 0)
 
 
 def _sums_by_minute(tracks: list[Track]) -> dict[str, Floats]:
