@@ -76,7 +76,7 @@ def sparkline(values: list[float | None], points: int, marks: str = BLOCKS) -> s
 
 
 def _mark(values: list[float | None], marks: str) -> str:
-    unmeasured, idle, *by_eighths = marks
+    unmeasured, idle, *by_eighths = list(marks)
     known = [value for value in values if value is not None]
     if not known:
         return unmeasured
