@@ -81,11 +81,18 @@ def _load(job_ids: Iterable[int]) -> dict[int, JobHold]:
 
 def _changed_times(outdated: list[JobHold], new: list[JobHold]) -> list[float]:
     """Returns the times from which holds differ. One whose end alone has moved leaves its earlier days as they were."""
-    ends_by_hold = defaultdict(list)
-    for job_id, hold in outdated + new:
-        ends_by_hold[job_id, hold._replace(end=0)].append(hold.end)
+    old_ends, new_ends = _ends_by_hold(outdated), _ends_by_hold(new)
     times = []
-    for (_, hold), ends in ends_by_hold.items():
-        only_end_moved = len(ends) == 2 and ends[0] != ends[1]
-        times.append(min(ends) if only_end_moved else hold.start)
+    for job_hold in old_ends.keys() | new_ends.keys():
+        before, after = old_ends.get(job_hold, []), new_ends.get(job_hold, [])
+        only_end_moved = len(before) == len(after) == 1 and before != after
+        times.append(min(before + after) if only_end_moved else job_hold.hold.start)
     return times
+
+
+def _ends_by_hold(job_holds: list[JobHold]) -> dict[JobHold, list[float]]:
+    """Groups the holds that differ only in their end."""
+    ends = defaultdict(list)
+    for job_id, hold in job_holds:
+        ends[JobHold(job_id, hold._replace(end=0))].append(hold.end)
+    return ends
