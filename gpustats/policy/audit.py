@@ -12,33 +12,48 @@ from gpustats.policy.models import Action, Spell
 from jobs.errors import ResultUnknown
 from jobs.models import Run
 
-FIRST_RETRY, LONGEST_RETRY = 120, 3600
+FIRST_RETRY_SECONDS = 120
+LONGEST_RETRY_SECONDS = 3600
 logger = logging.getLogger(__name__)
 
 
 def entry(run: Run, step: str, channel: str, **fields: object) -> Action:
+    """Returns an entry for the audit log, not yet saved."""
     return Action(
-        time=time.time(), cluster=run.cluster, raw_id=run.job_id, display_id=run.display_id, run_start=run.start or 0,
-        user=run.user, step=step, channel=channel, **fields,
-    )  # fmt: skip
+        time=time.time(),
+        cluster=run.cluster,
+        raw_id=run.job_id,
+        display_id=run.display_id,
+        run_start=run.start or 0,
+        user=run.user,
+        step=step,
+        channel=channel,
+        **fields,
+    )
 
 
 def claim(spell: Spell, run: Run, step: str, channel: str, deadline: float | None = None) -> Action | None:
     """Gives one caller the right to try. Only a known failure is tried again: one cut short may have worked."""
     action = entry(run, step, channel, spell=spell, deadline=deadline)
-    if last := spell.action_set.filter(step=step, channel=channel).order_by("attempt").last():
-        pause = min(FIRST_RETRY * 2 ** min(last.attempt - 1, 10), LONGEST_RETRY)
-        if last.outcome != Action.Outcome.FAILED or action.time < last.time + pause:
+    previous = spell.action_set.filter(step=step, channel=channel).order_by("attempt").last()
+    if previous:
+        if previous.outcome != Action.Outcome.FAILED or action.time < _retry_time(previous):
             return None
-        action.attempt = last.attempt + 1
+        action.attempt = previous.attempt + 1
     try:
         with transaction.atomic():
             if not Spell.objects.select_for_update().filter(id=spell.id, is_open=True):
                 return None
             action.save()
-    except IntegrityError:
+    except IntegrityError:  # another process has claimed this attempt
         return None
     return action
+
+
+def _retry_time(failed: Action) -> float:
+    """Returns when to try again. The pause doubles with each failure."""
+    doublings = min(failed.attempt - 1, 10)
+    return failed.time + min(FIRST_RETRY_SECONDS << doublings, LONGEST_RETRY_SECONDS)
 
 
 def carry_out(action: Action, deed: Callable[[], str]) -> None:

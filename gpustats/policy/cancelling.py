@@ -29,16 +29,23 @@ logger = logging.getLogger(__name__)
 
 
 def for_idleness(run: Run, policy: Policy) -> str:
+    """Cancels an idle run, unless Slurm's present record of it gives a reason not to."""
     source = sync.configured()
     record = _running_record(source, run)
-    if reason := decision.why_spared(record, policy) or (record.state != "RUNNING" and f"it is {record.state}"):
+    reason = decision.why_spared(record, policy)
+    if not reason and record.state != "RUNNING":
+        reason = f"it is {record.state}"
+    if reason:
         raise UserError(f"Job {run.display_id} was not cancelled, as {reason}.")
     _cancel_and_confirm(source, run, record)
     return "Idle after two warnings"
 
 
 def may_cancel(caller: Caller, job: Job) -> bool:
-    return bool(settings.IDLE_POLICY.cancels and (caller.is_admin or (job.user and caller.name == job.user)))
+    if not settings.IDLE_POLICY.cancels:
+        return False
+    is_owner = bool(job.user) and caller.name == job.user
+    return caller.is_admin or is_owner
 
 
 def current_run(job: Job) -> Run | None:
@@ -46,6 +53,8 @@ def current_run(job: Job) -> Run | None:
 
 
 def on_request(run: Run, caller: Caller) -> Action:
+    """Cancels a run for the Cancel button, and returns the audit log's entry, which says how it went."""
+
     def cancel() -> str:
         source = sync.configured()
         _cancel_and_confirm(source, run, _running_record(source, run))
@@ -58,13 +67,14 @@ def on_request(run: Run, caller: Caller) -> Action:
 
 
 def last_attempt(run: Run) -> Action | None:
-    """The entry that cancelled the run, or else the latest that tried to."""
+    """Returns the entry that cancelled the run, or else the latest that may have, or else the latest failure."""
     attempts = _attempts(run).order_by("id")
-    return attempts.filter(outcome=Action.Outcome.DONE).first() or _not_failed(attempts).last() or attempts.last()
+    done = attempts.filter(outcome=Action.Outcome.DONE)
+    return done.first() or _not_failed(attempts).last() or attempts.last()
 
 
 def is_done_or_unknown(run: Run) -> bool:
-    """Whether the run was cancelled from here, or may have been. No other attempt is made then."""
+    """Returns whether the run was cancelled from here, or may have been. No other attempt is made then."""
     return _not_failed(_attempts(run)).exists()
 
 
@@ -91,12 +101,12 @@ def _not_failed(attempts: QuerySet[Action]) -> QuerySet[Action]:
 
 
 def _running_record(source: Source, run: Run) -> Record:
-    """Slurm's present record of the run. Raises UserError if the run is over."""
+    """Returns Slurm's present record of the run. Raises UserError if the run is over."""
     record = source.job(run.job_id)
     if record is None:
         raise UserError(
-            f"Job {run.display_id} was not cancelled, as Slurm no longer shows it; "
-            "if PrivateData hides it, give gpustats' Slurm user AdminLevel=Operator."
+            f"Job {run.display_id} was not cancelled, as Slurm no longer shows it",
+            "if PrivateData hides it, give gpustats' Slurm user AdminLevel=Operator",
         )
     if record.end is not None:
         raise UserError(f"Job {run.display_id} was not cancelled, as Slurm no longer runs it.")
@@ -106,11 +116,11 @@ def _running_record(source: Source, run: Run) -> Record:
 
 
 def _is_same_run(run: Run, record: Record) -> bool:
-    """Ids wrap, differ by cluster, and outlive a requeue."""
+    """Returns whether a record is of this run. Ids wrap, differ by cluster, and outlive a requeue."""
     for ours, theirs in ((run.cluster, record.cluster), (run.user, record.user)):
         if ours and theirs and ours.lower() != theirs.lower():
             return False
-    return (record.submit, record.start) == (run.submit, run.start)
+    return record.submit == run.submit and record.start == run.start
 
 
 def _cancel_and_confirm(source: Source, run: Run, record: Record) -> None:
@@ -129,7 +139,7 @@ def _cancel_and_confirm(source: Source, run: Run, record: Record) -> None:
 
 
 def _wait_for_end(source: Source, run: Run) -> Record:
-    """The run as Slurm shows it after a cancel: ended, or else still held by the controller."""
+    """Returns the run as Slurm shows it after a cancel: ended, or else still held by the controller."""
     for pause in CONFIRM_PAUSES_SECONDS:
         time.sleep(pause)
         try:
@@ -147,7 +157,8 @@ def _wait_for_end(source: Source, run: Run) -> Record:
 
 
 def _settle(action: Action, run: Run) -> None:
-    is_in_flight = time.time() < action.time + IN_FLIGHT_SECONDS
+    in_flight_until = action.time + IN_FLIGHT_SECONDS
+    is_in_flight = time.time() < in_flight_until
     shown = _latest_word(run)
     if shown is None or shown.state in ENDING:
         return
@@ -155,7 +166,7 @@ def _settle(action: Action, run: Run) -> None:
         if not is_in_flight:
             detail = f"Job {run.display_id} was not cancelled: Slurm still showed it running minutes later."
             audit.record(action, Action.Outcome.FAILED, detail)
-    elif shown.state == "CANCELLED" and shown.end <= action.time + IN_FLIGHT_SECONDS + CLOCK_SKEW_SECONDS:
+    elif shown.state == "CANCELLED" and shown.end <= in_flight_until + CLOCK_SKEW_SECONDS:
         audit.record(action, Action.Outcome.DONE, "Confirmed later: Slurm shows the job as cancelled")
     else:
         detail = f"Job {run.display_id} was not cancelled by this request: it ran on, and ended as {shown.state}."
@@ -163,7 +174,7 @@ def _settle(action: Action, run: Run) -> None:
 
 
 def _latest_word(run: Run) -> Run | Record | None:
-    """The stored run if the sync has seen its end, and else what Slurm now shows of it."""
+    """Returns the stored run if the sync has seen its end, and else what Slurm now shows of it."""
     if run.end is not None and run.state not in ENDING:
         return None if run.state == LOST else run
     record = sync.configured().job(run.job_id)

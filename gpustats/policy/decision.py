@@ -12,11 +12,11 @@ from jobs import gres
 from jobs.models import Run
 from jobs.record import Record
 
-FRESH = 300  # seconds after which samples, or Slurm's word, are stale
-COVERAGE = 0.9
-LONGEST_GAP = 15  # minutes
-ACTIVE = Minute.BUSY + Minute.POWERED + Minute.SHARED
-GAP = re.compile(rf"[^{Minute.IDLE}]{{{LONGEST_GAP}}}")
+STALE_AFTER_SECONDS = 300  # for samples, and for Slurm's word
+LEAST_IDLE_SHARE = 0.9  # of the minutes that are judged; the rest may be unknown
+LONGEST_GAP_MINUTES = 15
+ACTIVE_MINUTES = Minute.BUSY + Minute.POWERED + Minute.SHARED
+LONG_GAP = re.compile(rf"[^{Minute.IDLE}]{{{LONGEST_GAP_MINUTES}}}")
 REASONS: dict[str, str] = {
     Minute.BUSY: "a GPU was busy",
     Minute.POWERED: "power says that a GPU was busy",
@@ -38,19 +38,24 @@ class Step(StrEnum):
 
 @dataclass(frozen=True)
 class Evidence:
-    first: int  # minutes since the epoch
+    """What is known of one run: a letter from `Minute` for each minute."""
+
+    first_minute: int  # since the epoch
     letters: str  # the last may stand for part of a minute
     until: float  # how far samples have been read
     start: float  # the run's
     confirmed_at: float  # Slurm's last word that it runs
 
     def between(self, start: float, end: float) -> str:
-        return self.letters[max(int(start // 60) - self.first, 0) : max(math.ceil(end / 60) - self.first, 0)]
+        """Returns the letters of the minutes that a range touches."""
+        first = max(int(start // 60) - self.first_minute, 0)
+        stop = max(math.ceil(end / 60) - self.first_minute, 0)
+        return self.letters[first:stop]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Of a sequence that has begun."""
+    """How far a sequence of warnings has come."""
 
     clear_until: float  # it is known to have been idle up to here
     cancels: bool  # its warnings speak of cancellation
@@ -65,11 +70,11 @@ class Decision(NamedTuple):
 def decide(evidence: Evidence, progress: Progress | None, now: float, policy: Policy) -> Decision:
     if progress and (reason := _why_start_again(evidence, progress, policy)):
         return Decision(Step.RESET, reason)
-    if now - evidence.until > FRESH or evidence.until > now:
+    if now - evidence.until > STALE_AFTER_SECONDS or evidence.until > now:
         return Decision(Step.NOTHING, "the samples are stale")
-    if now - evidence.confirmed_at > FRESH:
+    if now - evidence.confirmed_at > STALE_AFTER_SECONDS:
         return Decision(Step.NOTHING, "Slurm's word of it is stale")
-    end = evidence.until // 60 * 60
+    end = whole_minute(evidence.until)
     if reason := _why_not_idle(evidence, end - policy.after_seconds, end):
         return Decision(Step.NOTHING, reason)
     if not progress or not progress.deadlines:
@@ -87,14 +92,19 @@ def _why_start_again(evidence: Evidence, progress: Progress, policy: Policy) -> 
         return "cancellation was turned on"
     if reason := _activity(evidence.between(progress.clear_until, evidence.until)):
         return reason
-    is_over = len(progress.deadlines) == 2 and not policy.cancels
-    if not is_over and GAP.search(evidence.between(progress.clear_until - LONGEST_GAP * 60, evidence.until)):
-        return f"it may have been busy during {LONGEST_GAP} min without good samples"
+    has_nothing_left_to_do = len(progress.deadlines) == 2 and not policy.cancels
+    recent = evidence.between(progress.clear_until - LONGEST_GAP_MINUTES * 60, evidence.until)
+    if not has_nothing_left_to_do and LONG_GAP.search(recent):
+        return f"it may have been busy during {LONGEST_GAP_MINUTES} min without good samples"
     return ""
 
 
 def _activity(letters: str) -> str:
-    return next((REASONS[letter] for letter in ACTIVE if letter in letters), "")
+    """Returns the strongest sign of work among the minutes, in words, or "" if there is none."""
+    for letter in ACTIVE_MINUTES:
+        if letter in letters:
+            return REASONS[letter]
+    return ""
 
 
 def _why_not_idle(evidence: Evidence, start: float, end: float) -> str:
@@ -103,18 +113,22 @@ def _why_not_idle(evidence: Evidence, start: float, end: float) -> str:
     if reason := _activity(evidence.between(start, evidence.until)):
         return reason
     window = evidence.between(start, end)
-    if window.count(Minute.IDLE) >= COVERAGE * (end - start) / 60 and evidence.between(end - 60, end) == Minute.IDLE:
+    is_mostly_idle = window.count(Minute.IDLE) >= LEAST_IDLE_SHARE * (end - start) / 60
+    is_idle_now = evidence.between(end - 60, end) == Minute.IDLE
+    if is_mostly_idle and is_idle_now:
         return ""
-    return REASONS[window.replace(Minute.IDLE, "")[-1:] or Minute.UNMEASURED]
+    doubtful = window.replace(Minute.IDLE, "")
+    return REASONS[doubtful[-1] if doubtful else Minute.UNMEASURED]
 
 
 def why_spared(run: Run | Record, policy: Policy) -> str:
-    """Why the policy leaves a run alone, whatever its GPUs do."""
+    """Returns why the policy leaves a run alone whatever its GPUs do, or "" if it does not."""
+    kinds_with_exemptions = {kind for kind, _ in policy.exempt}
     for kind in EXEMPT_BY:
         name = getattr(run, kind).lower()
         if (kind, name) in policy.exempt:
             return f"its {kind} is exempt"
-        if not name and any(kind == other for other, _ in policy.exempt):
+        if not name and kind in kinds_with_exemptions:
             return f"its {kind} is unknown, and may be exempt"
     # Slurm does not say when the suspension was, and it looks like idleness.
     if run.state in ("SUSPENDED", "STOPPED") or run.suspended_seconds:
@@ -126,10 +140,15 @@ def why_spared(run: Run | Record, policy: Policy) -> str:
     return ""
 
 
+def whole_minute(moment: float) -> float:
+    return moment // 60 * 60
+
+
 def granted(run: Run) -> int:
+    """Returns how many devices Slurm gave the run."""
     return sum(gres.gpus(run.alloc_tres, run.gres_detail).values())
 
 
 def deadline(now: float, policy: Policy) -> float:
-    """On a whole minute, as a warning states it."""
+    """Returns when the next step is due: on a whole minute, as a warning states it."""
     return math.ceil((now + policy.grace_seconds) / 60) * 60

@@ -10,8 +10,9 @@ import numpy as np
 from gpustats.accounting.samples import Floats, Mask
 from gpustats.accounting.timeline import Channel, Track
 
-STILL = 15  # minutes in which nothing on a node changes, after which its exporter is taken to be frozen
-WHOLE = 54  # seconds that make a minute measured
+FROZEN_AFTER_MINUTES = 15  # in which nothing on a node changes, after which its exporter is taken to be frozen
+WHOLE_MINUTE_SECONDS = 54  # enough for a minute to count as measured
+BUSY_ABOVE_SECONDS = 0.05  # of a minute; timelines store tenths
 
 
 class Minute(StrEnum):
@@ -24,15 +25,19 @@ class Minute(StrEnum):
     FROZEN = "f"
 
 
+# Where several hold, the first names the minute.
+PRECEDENCE = (Minute.BUSY, Minute.POWERED, Minute.SHARED, Minute.UNMEASURED, Minute.NO_POWER, Minute.FROZEN)
+
+
 @dataclass(frozen=True)
 class Gpu:
     """One device, whoever was on it. Arrays are by minute."""
 
     model: str
-    seen: dict[tuple[str, ...], Floats]  # seconds, by the job ids on it
-    measured: Floats
+    seen_seconds: dict[tuple[str, ...], Floats]  # by the job ids on it
+    measured_seconds: Floats
     is_busy: Mask
-    means: Floats  # utilization, memory, power, temperature, tensor
+    means: Floats  # a row for each channel from UTILIZATION on
 
     @property
     def power(self) -> Floats:
@@ -45,60 +50,73 @@ class Node:
     is_frozen: Mask
 
 
-def node(tracks: Iterable[Track], first: int, count: int) -> Node:
-    """`first` must lie STILL minutes before any minute that is to be judged."""
-    by_name = defaultdict(list)
+def node(tracks: Iterable[Track], first_minute: int, count: int) -> Node:
+    """Returns a node's `count` minutes. They must begin FROZEN_AFTER_MINUTES before any that is to be judged."""
+    tracks_by_device = defaultdict(list)
     for track in tracks:
-        by_name[track.device.name].append(track)
-    gpus = [_gpu(own, first, count) for own in by_name.values()]
-    changed = np.zeros(count, bool)
-    changed[np.argmax(sum((gpu.measured for gpu in gpus), np.zeros(count)) > 0)] = True  # its first readings
+        tracks_by_device[track.device.name].append(track)
+    gpus = [_gpu(device_tracks, first_minute, count) for device_tracks in tracks_by_device.values()]
+    return Node(gpus, _frozen_minutes(gpus, count))
+
+
+def _frozen_minutes(gpus: list[Gpu], count: int) -> Mask:
+    is_measured = np.zeros(count, bool)
+    has_changed = np.zeros(count, bool)
     for gpu in gpus:
-        changed[1:] |= (np.abs(np.diff(gpu.means)) > 0).any(axis=0)
-    return Node(gpus, np.convolve(changed, np.ones(STILL))[:count] == 0)
+        is_measured |= gpu.measured_seconds > 0
+        has_changed[1:] |= (np.abs(np.diff(gpu.means)) > 0).any(axis=0)
+    has_changed[np.argmax(is_measured)] = True  # the node's first readings
+    recent_changes = np.convolve(has_changed, np.ones(FROZEN_AFTER_MINUTES))[:count]
+    return np.asarray(recent_changes == 0)
 
 
-def _gpu(tracks: list[Track], first: int, count: int) -> Gpu:
-    tenants = list(dict.fromkeys(track.job_ids for track in tracks))
-    places = [
-        (track.first_minute - first + step, tenants.index(track.job_ids))
-        for track in tracks
-        for step in range(track.values.shape[1])
-    ]
-    minute, tenant = np.array(places).T
-    values = np.concatenate([track.values for track in tracks], axis=1)
-    inside = (minute >= 0) & (minute < count)
-    minute, tenant, values = minute[inside], tenant[inside], values[:, inside]
-
-    def total(seconds: Floats) -> Floats:
-        return np.bincount(minute, seconds, count).astype(np.float64)
-
-    means = np.full((count, len(Channel) - Channel.UTILIZATION), np.nan)
-    np.fmax.at(means, minute, values[Channel.UTILIZATION :].T)
-    seen = {job_ids: total(values[Channel.SEEN] * (tenant == index)) for index, job_ids in enumerate(tenants)}
-    is_busy = total(values[Channel.MEASURED] - values[Channel.IDLE]) > 0.05
-    return Gpu(tracks[-1].device.model, seen, total(values[Channel.MEASURED]), is_busy, means.T)
+def _gpu(tracks: list[Track], first_minute: int, count: int) -> Gpu:
+    """Merges one device's tracks."""
+    seen_seconds: dict[tuple[str, ...], Floats] = {}
+    measured_seconds = np.zeros(count)
+    busy_seconds = np.zeros(count)
+    means = np.full((len(Channel) - Channel.UTILIZATION, count), np.nan)
+    for track in tracks:
+        minutes = track.first_minute - first_minute + np.arange(track.values.shape[1])
+        is_inside = (minutes >= 0) & (minutes < count)
+        minutes = minutes[is_inside]
+        values = track.values[:, is_inside]
+        seen_seconds.setdefault(track.job_ids, np.zeros(count))[minutes] += values[Channel.SEEN]
+        measured_seconds[minutes] += values[Channel.MEASURED]
+        busy_seconds[minutes] += values[Channel.MEASURED] - values[Channel.IDLE]
+        means[:, minutes] = np.fmax(means[:, minutes], values[Channel.UTILIZATION :])
+    return Gpu(tracks[-1].device.model, seen_seconds, measured_seconds, busy_seconds > BUSY_ABOVE_SECONDS, means)
 
 
 def letters(raw_id: str, granted: int, nodes: list[Node], count: int, busy_watts: Callable[[str], float]) -> str:
-    """`granted` is Slurm's count of the run's devices: a minute is idle only if that many were seen to be."""
-    # The first that holds names the minute.
-    kinds = (Minute.BUSY, Minute.POWERED, Minute.SHARED, Minute.UNMEASURED, Minute.NO_POWER, Minute.FROZEN)
-    flags = {kind: np.zeros(count, bool) for kind in kinds}
-    measured = np.zeros(count)
-    for gpu, is_frozen in ((gpu, one.is_frozen) for one in nodes for gpu in one.gpus):
-        own = {job_ids: seconds for job_ids, seconds in gpu.seen.items() if raw_id in job_ids}
-        if not own:
-            continue
-        seen = sum(own.values(), np.zeros(count))
-        is_whole = (seen >= WHOLE) & (gpu.measured >= WHOLE)
-        measured += is_whole
-        held = np.cumsum(seen) > 0  # use counts even while the label is lost
-        flags[Minute.BUSY] |= held & gpu.is_busy
-        flags[Minute.POWERED] |= held & (gpu.power > busy_watts(gpu.model))
-        flags[Minute.SHARED] |= sum((own[job_ids] for job_ids in own if len(job_ids) > 1), np.zeros(count)) > 0
-        flags[Minute.UNMEASURED] |= (seen > 0) & ~is_whole
-        flags[Minute.NO_POWER] |= is_whole & ~(gpu.power > 0)
-        flags[Minute.FROZEN] |= is_whole & is_frozen
-    flags[Minute.UNMEASURED] |= measured < max(granted, 1)
-    return "".join(np.select(list(flags.values()), [kind.value for kind in kinds], Minute.IDLE.value))
+    """Returns a letter for each minute, which is idle only if all the devices that Slurm `granted` were seen to be."""
+    flags = {kind: np.zeros(count, bool) for kind in PRECEDENCE}
+    devices_measured = np.zeros(count)
+    for host in nodes:
+        for gpu in host.gpus:
+            if not any(raw_id in job_ids for job_ids in gpu.seen_seconds):
+                continue
+            seen_seconds, is_shared = _time_on(gpu, raw_id, count)
+            is_whole = (seen_seconds >= WHOLE_MINUTE_SECONDS) & (gpu.measured_seconds >= WHOLE_MINUTE_SECONDS)
+            devices_measured += is_whole
+            is_held = np.cumsum(seen_seconds) > 0  # use counts even while the label is lost
+            flags[Minute.BUSY] |= is_held & gpu.is_busy
+            flags[Minute.POWERED] |= is_held & (gpu.power > busy_watts(gpu.model))
+            flags[Minute.SHARED] |= is_shared
+            flags[Minute.UNMEASURED] |= (seen_seconds > 0) & ~is_whole
+            flags[Minute.NO_POWER] |= is_whole & ~(gpu.power > 0)
+            flags[Minute.FROZEN] |= is_whole & host.is_frozen
+    flags[Minute.UNMEASURED] |= devices_measured < max(granted, 1)
+    return "".join(np.select(list(flags.values()), [kind.value for kind in flags], Minute.IDLE.value))
+
+
+def _time_on(gpu: Gpu, raw_id: str, count: int) -> tuple[Floats, Mask]:
+    """Returns, by minute, the seconds that a job was seen on a device, and whether another job was on it too."""
+    seen_seconds = np.zeros(count)
+    is_shared = np.zeros(count, bool)
+    for job_ids, seconds in gpu.seen_seconds.items():
+        if raw_id in job_ids:
+            seen_seconds += seconds
+            if len(job_ids) > 1:
+                is_shared |= seconds > 0
+    return seen_seconds, is_shared

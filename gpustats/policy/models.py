@@ -11,8 +11,8 @@ class Spell(models.Model):
     run_start = models.BigIntegerField()
     number = models.IntegerField()  # within the run
     since = models.FloatField()  # idle since then at least
-    clear_until = models.FloatField()
-    cancels = models.BooleanField()
+    clear_until = models.FloatField()  # known to have been idle up to here
+    cancels = models.BooleanField()  # its warnings speak of cancellation
     is_open = models.BooleanField(default=True)
 
     class Meta:

@@ -1,8 +1,9 @@
 """What the policy would have done over stored data. It writes and sends nothing."""
 
 import math
+import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gpustats.config.idle_policy import Policy
@@ -32,51 +33,64 @@ class Rehearsal:
 
 
 def rehearse(start: float, end: float, policy: Policy) -> Rehearsal:
-    found, timelines = Rehearsal(), evidence.Timelines(policy)
+    rehearsal = Rehearsal()
+    timelines = evidence.Timelines(policy)
     end = min(end, lock.state().horizon + LAG)
-    summaries = evidence.summaries(start - LAG - policy.after_seconds - 60, end)
-    for batch in bulk.batches(summaries):
-        for run in Run.objects.filter(id__in=batch, start__isnull=False):
-            if not summaries[run.id].could_be_idle(run, policy):
-                continue
-            begin, until = max(start, run.start or 0), min(end, run.end or run.seen_at)
-            seen = timelines.of_run(run, summaries[run.id].places, begin - LAG - policy.after_seconds - 60, until)
-            reason = decision.why_spared(run, policy)
-            events = [] if reason else list(_replay(run, seen, begin, policy))
-            found.events += events
-            if not events and (doubt := _doubt(seen, policy)):
-                found.spared[reason or doubt] += 1
-    found.events.sort(key=lambda event: (event.time, event.run.id))
-    return found
+    look_back_seconds = LAG + policy.after_seconds + 60  # what the decision reads before any moment
+    summaries = evidence.summaries(start - look_back_seconds, end)
+    for run in _runs(summaries):
+        summary = summaries[run.id]
+        if not summary.could_be_idle(run, policy):
+            continue
+        since = max(start, run.start or 0)
+        until = min(end, run.end or run.seen_at)
+        seen = timelines.of_run(run, summary.places, since - look_back_seconds, until)
+        why_spared = decision.why_spared(run, policy)
+        events = [] if why_spared else list(_replay(run, seen, since, policy))
+        rehearsal.events += events
+        if not events and (doubt := _doubt(seen, policy)):
+            rehearsal.spared[why_spared or doubt] += 1
+    rehearsal.events.sort(key=lambda event: (event.time, event.run.id))
+    return rehearsal
+
+
+def _runs(run_ids: Iterable[int]) -> Iterator[Run]:
+    for batch in bulk.batches(run_ids):
+        yield from Run.objects.filter(id__in=batch, start__isnull=False)
 
 
 def _replay(run: Run, seen: Evidence, start: float, policy: Policy) -> Iterator[Event]:
-    """Minute by minute, with samples as far behind as capture stays, and every warning delivered."""
+    """Yields the steps, minute by minute, with samples as far behind as capture stays, and every warning delivered."""
     progress = None
     for now in range(math.ceil(start / 60) * 60, int(seen.until), 60):
         then = replace(seen, until=now - LAG, confirmed_at=now)
         step, reason = decision.decide(then, progress, now, policy)
         if step == Step.CANCEL:
-            cards = sum(grant.cards or 0 for grant in to_slurm_run(run).grants)
-            later = seen.between(now, seen.until - 120)  # the last minute may be the next job's
-            worked = Minute.BUSY in later or Minute.POWERED in later
-            yield Event(now, run, step, freed_seconds=cards * (seen.until - now), worked_later=worked)
+            yield _cancellation(run, seen, now)
             return
         if step not in (Step.WAIT, Step.NOTHING):
             yield Event(now, run, step, reason)
         if step == Step.RESET:
             progress = None
         elif step in (Step.FIRST, Step.SECOND):
-            deadlines = (*(progress.deadlines if progress else ()), decision.deadline(now, policy))
-            progress = Progress(then.until, policy.cancels, deadlines)
+            earlier = progress.deadlines if progress else ()
+            progress = Progress(then.until, policy.cancels, (*earlier, decision.deadline(now, policy)))
         elif progress:
             progress = replace(progress, clear_until=then.until)
 
 
+def _cancellation(run: Run, seen: Evidence, now: float) -> Event:
+    cards = sum(grant.cards or 0 for grant in to_slurm_run(run).grants)
+    later = seen.between(now, seen.until - 120)  # the last minute may be the next job's
+    worked_later = Minute.BUSY in later or Minute.POWERED in later
+    return Event(now, run, Step.CANCEL, freed_seconds=cards * (seen.until - now), worked_later=worked_later)
+
+
 def _doubt(seen: Evidence, policy: Policy) -> str:
-    """What held the policy back in the longest stretch without utilization, if that was long enough."""
-    quiet = max(seen.between(seen.start, seen.until).split(Minute.BUSY), key=len)
-    if len(quiet) * 60 < policy.after_seconds + LAG + 120:
+    """Returns what held the policy back in the longest stretch without utilization, if that was long enough."""
+    quiet_stretches = seen.between(seen.start, seen.until).split(Minute.BUSY)
+    longest = max(quiet_stretches, key=len)
+    if len(longest) * 60 < policy.after_seconds + LAG + 120:
         return ""
-    commonest = Counter(quiet.replace(Minute.IDLE, "") or Minute.UNMEASURED).most_common(1)[0][0]
-    return decision.REASONS[commonest]
+    doubtful = longest.replace(Minute.IDLE, "") or Minute.UNMEASURED
+    return decision.REASONS[statistics.mode(doubtful)]

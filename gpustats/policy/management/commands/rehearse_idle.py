@@ -9,6 +9,7 @@ from gpustats.accounting.durations import in_words
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger.models import Measurement
 from gpustats.lib import command
+from gpustats.lib.errors import UserError
 from gpustats.policy import rehearsal
 from gpustats.policy.decision import Step
 from gpustats.policy.messages import clock, plain
@@ -21,31 +22,41 @@ class Command(command.Command):
         command.add_range(parser)
 
     def handle(self, *, start: float, end: float | None, **_: Any) -> None:
-        end = time.time() if end is None else end
+        if end is None:
+            end = time.time()
         if start >= end:
             raise CommandError("--from must be before --to, and in the past.")
         if not Measurement.objects.filter(hour__gt=start - HOUR, hour__lt=end, run__isnull=False).exists():
-            raise CommandError("No job in this range has both samples and Slurm's record; try `gpustats backfill`.")
+            raise UserError("No job in this range has both samples and Slurm's record", "try `gpustats backfill`")
         policy = settings.IDLE_POLICY
-        policy = policy if policy.is_on else replace(policy, mode="cancel")
+        if not policy.is_on:
+            policy = replace(policy, mode="cancel")
         terms = f"idle for {in_words(policy.after_seconds)}, {in_words(policy.grace_seconds)} between steps"
         self.stdout.write(f"Rehearsing GPUSTATS_IDLE_POLICY={policy.mode}: {terms}.")
-        found = rehearsal.rehearse(start, end, policy)
-        for event in found.events:
+        outcome = rehearsal.rehearse(start, end, policy)
+        for event in outcome.events:
             who = f"job {event.run.display_id} of {event.run.user} on {event.run.nodes}"
             self.stdout.write(f"{clock(event.time)}  {event.step:14}  {plain(who)}{_note(event)}")
-        warned = {event.run.id for event in found.events}
-        cancelled = [event for event in found.events if event.step == Step.CANCEL]
-        self.stdout.write(
-            f"Jobs warned: {len(warned)}. Cancelled: {len(cancelled)}, of which"
-            f" {sum(event.worked_later for event in cancelled)} went on to work."
-            f" GPU-hours freed: {sum(event.freed_seconds for event in cancelled) / HOUR:.1f}."
-        )
-        for reason, count in found.spared.most_common():
+        self.stdout.write(_totals(outcome.events))
+        for reason, count in outcome.spared.most_common():
             self.stdout.write(f"Left alone because {reason}: {count}.")
+
+
+def _totals(events: list[rehearsal.Event]) -> str:
+    warned_runs = {event.run.id for event in events}
+    cancellations = [event for event in events if event.step == Step.CANCEL]
+    worked_later = sum(event.worked_later for event in cancellations)
+    freed_hours = sum(event.freed_seconds for event in cancellations) / HOUR
+    return (
+        f"Jobs warned: {len(warned_runs)}. Cancelled: {len(cancellations)}, of which {worked_later} went on to work."
+        f" GPU-hours freed: {freed_hours:.1f}."
+    )
 
 
 def _note(event: rehearsal.Event) -> str:
     if event.step != Step.CANCEL:
-        return event.reason and f": {event.reason}"
-    return f": frees {event.freed_seconds / HOUR:.1f} GPU-hours" + ", but it went on to work" * event.worked_later
+        return f": {event.reason}" if event.reason else ""
+    note = f": frees {event.freed_seconds / HOUR:.1f} GPU-hours"
+    if event.worked_later:
+        note += ", but it went on to work"
+    return note
