@@ -49,8 +49,12 @@ def visible_jobs(caller: Caller) -> QuerySet[Job]:
 
 
 def from_token(secret: str) -> Caller | None:
-    token = next(iter(quick.rows(Token, "digest", digest(secret))), None)
-    if token is None or token.status != "valid":
+    """Returns the caller that a token stands for, or None if it is unknown, revoked or expired."""
+    tokens = quick.rows(Token, "digest", digest(secret))
+    if not tokens:
+        return None
+    (token,) = tokens  # digests are unique
+    if token.status != "valid":
         return None
     _note_use(token)
     return Caller(token.name, token.role)
@@ -69,4 +73,6 @@ def _note_use(token: Token) -> None:
 def from_user(user: User) -> Caller:
     if user.is_superuser:
         return Caller(user.username, Role.ADMIN)
-    return Caller(user.username, Role.VIEWER if user.groups.filter(name=VIEWERS).exists() else Role.USER)
+    if user.groups.filter(name=VIEWERS).exists():
+        return Caller(user.username, Role.VIEWER)
+    return Caller(user.username, Role.USER)

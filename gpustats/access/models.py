@@ -13,7 +13,7 @@ class Role(models.TextChoices):
 
 
 class Token(models.Model):
-    """Only a digest is stored. A secret of 256 random bits needs no salt."""
+    """An API token. Only its digest is stored, and a secret of 256 random bits needs no salt."""
 
     name = models.CharField(max_length=150, help_text="For the role “user”, the Slurm user name.")
     role = models.CharField(max_length=10, choices=Role)
@@ -30,6 +30,7 @@ class Token(models.Model):
         return f"{self.name} ({self.role})"
 
     def set_secret(self) -> str:
+        """Makes a new secret and returns it, for the only time."""
         secret = "gst_" + secrets.token_urlsafe(32)
         self.digest = digest(secret)
         return secret
@@ -38,7 +39,9 @@ class Token(models.Model):
     def status(self) -> str:
         if self.is_revoked:
             return "revoked"
-        return "expired" if self.expires and self.expires <= timezone.now() else "valid"
+        if self.expires and self.expires <= timezone.now():
+            return "expired"
+        return "valid"
 
 
 class Grant(models.Model):
@@ -56,7 +59,7 @@ class Grant(models.Model):
 
 
 class SignInAttempt(models.Model):
-    """Kept for a quarter of an hour if it fails."""
+    """An attempt to sign in by password, which is kept for a quarter of an hour if it fails."""
 
     name = models.TextField()
     address = models.TextField()

@@ -13,12 +13,15 @@ from django.utils import timezone
 
 from gpustats.access.models import SignInAttempt
 
-WINDOW = timedelta(minutes=15)
-FAILURES_BY_NAME = 5  # from one address; ten times as many from all together
-FAILURES_BY_ADDRESS = 50
+THROTTLE_WINDOW = timedelta(minutes=15)
+MOST_FAILURES_BY_NAME_AND_ADDRESS = 5
+MOST_FAILURES_BY_NAME = 50
+MOST_FAILURES_BY_ADDRESS = 50
+MAX_USER_NAME_LENGTH = 150  # Django's
 
 
 def peer(request: HttpRequest) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Returns the address at the other end of the connection, which may be a proxy's."""
     try:
         return ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").removeprefix("::ffff:"))
     except ValueError:
@@ -31,31 +34,38 @@ def is_from_proxy(request: HttpRequest) -> bool:
 
 
 def client_address(request: HttpRequest) -> str:
+    """Returns the browser's address. Only a trusted proxy, or one on this host, is believed about it."""
     address = peer(request)
-    relayed = is_from_proxy(request) or (address is not None and address.is_loopback)
+    is_relayed = is_from_proxy(request) or (address is not None and address.is_loopback)
     # The last entry is the one that our own proxy wrote.
-    forwarded = request.headers.get("X-Forwarded-For", "").rpartition(",")[2].strip()[:64]
-    return forwarded if relayed and forwarded else str(address)
+    entries = request.headers.get("X-Forwarded-For", "").split(",")
+    forwarded = entries[-1].strip()[:64]
+    return forwarded if is_relayed and forwarded else str(address)
+
+
+def _is_throttled(name: str, address: str) -> bool:
+    attempts = SignInAttempt.objects
+    return (
+        attempts.filter(name=name, address=address).count() > MOST_FAILURES_BY_NAME_AND_ADDRESS
+        or attempts.filter(name=name).count() > MOST_FAILURES_BY_NAME
+        or attempts.filter(address=address).count() > MOST_FAILURES_BY_ADDRESS
+    )
 
 
 class SignInForm(AuthenticationForm):
     def clean(self) -> dict[str, Any]:
         assert self.request
-        name, address = self.cleaned_data.get("username", ""), client_address(self.request)
-        SignInAttempt.objects.filter(time__lt=timezone.now() - WINDOW).delete()
+        name = self.cleaned_data.get("username", "")
+        address = client_address(self.request)
+        SignInAttempt.objects.filter(time__lt=timezone.now() - THROTTLE_WINDOW).delete()
         # Written before the check, so that attempts made together count against each other.
         attempt = SignInAttempt.objects.create(name=name, address=address)
-        by_name = SignInAttempt.objects.filter(name=name)
-        if (
-            by_name.filter(address=address).count() > FAILURES_BY_NAME
-            or by_name.count() > 10 * FAILURES_BY_NAME
-            or SignInAttempt.objects.filter(address=address).count() > FAILURES_BY_ADDRESS
-        ):
+        if _is_throttled(name, address):
             attempt.delete()
             raise ValidationError("Too many sign-ins have failed. Try again in 15 minutes.", "throttled")
         cleaned = super().clean()
         if self.user_cache:
-            by_name.filter(address=address).delete()
+            SignInAttempt.objects.filter(name=name, address=address).delete()
         return cleaned
 
 
@@ -64,7 +74,7 @@ class ProxyHeaderMiddleware(RemoteUserMiddleware):
 
     def process_request(self, request: HttpRequest) -> None:
         name = request.headers.get(settings.AUTH_HEADER, "").strip() if settings.AUTH_HEADER else ""
-        if name and len(name) <= 150 and is_from_proxy(request):
+        if name and len(name) <= MAX_USER_NAME_LENGTH and is_from_proxy(request):
             request.META[self.header] = name
         # Without a name there is only a session to end, and API calls are spared looking for one.
         if self.header in request.META or settings.SESSION_COOKIE_NAME in request.COOKIES:

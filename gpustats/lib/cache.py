@@ -42,17 +42,19 @@ class SharedCache(BaseCache):
 
     def __init__(self, location: str, params: dict[str, Any]) -> None:
         super().__init__(params)
-        self.location, self.params = location, params
+        self.location = location
+        self.params = params
         self.memory = LocMemCache(location, params)
         timeouts = {"OPTIONS": {"socket_connect_timeout": 0.5, "socket_timeout": 0.5, "retry": None}}
         self.redis = RedisCache(settings.REDIS_URL, params | timeouts) if settings.REDIS_URL else None
 
     @cached_property
     def files(self) -> FileCache:
-        """Made on first use, since that makes its folder, which a full disk may refuse."""
+        """The file cache, made on first use, since that makes its folder, which a full disk may refuse."""
         return FileCache(self.location, self.params)
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of the first cache that works: Redis, then files, then memory."""
         if self.redis and time.monotonic() - SharedCache.redis_failed_at > RETRY_AFTER_SECONDS:
             from redis import RedisError  # slow to import, and most sites have no Redis
 

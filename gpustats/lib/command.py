@@ -1,3 +1,5 @@
+"""What our management commands share."""
+
 import argparse
 from typing import Any
 
@@ -21,18 +23,22 @@ class Command(BaseCommand):
 TIME_HELP = "2026-03-01, 2026-03-01T12:00:00Z, or an age such as 30d"
 
 
-def start_time(text: str, end: bool = False) -> float:
+def start_time(text: str) -> float:
+    return _time(text, end=False)
+
+
+def end_time(text: str) -> float:
+    return _time(text, end=True)
+
+
+def _time(text: str, end: bool) -> float:
     try:
         return times.parse(text, end=end)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"{error}.") from None
 
 
-def end_time(text: str) -> float:
-    return start_time(text, end=True)
-
-
 def add_range(parser: CommandParser) -> None:
-    """--from and --to, as the options `start` and `end`."""
+    """Adds --from and --to, as the options `start` and `end`."""
     parser.add_argument("--from", dest="start", metavar="T", required=True, type=start_time, help=TIME_HELP)
     parser.add_argument("--to", dest="end", metavar="T", type=end_time, help="default: now; a date includes that day")

@@ -11,14 +11,14 @@ T = TypeVar("T")
 Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 
 # Threads are used again, since starting one costs as much as a small query.
-_idle: list[Inbox] = []
-os.register_at_fork(after_in_child=_idle.clear)
+_idle_inboxes: list[Inbox] = []
+os.register_at_fork(after_in_child=_idle_inboxes.clear)
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
     """Runs the call in another thread. After the time, raises TimeoutError and leaves the call running."""
     try:
-        inbox = _idle.pop()
+        inbox = _idle_inboxes.pop()
     except IndexError:
         inbox = SimpleQueue()
         # Not an executor's thread, which the process would wait for at exit.
@@ -36,4 +36,4 @@ def _work(inbox: Inbox) -> None:
         except Exception as error:
             outcome.set_exception(error)
         del call, outcome  # an idle thread must not keep a large reply alive
-        _idle.append(inbox)
+        _idle_inboxes.append(inbox)

@@ -6,9 +6,10 @@ class UserError(Exception):
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(f"{cause}; {fix}." if fix else cause)
-        self.cause, self.fix = cause, fix
+        self.cause = cause
+        self.fix = fix
 
 
 def first_line(error: Exception) -> str:
-    """A database's errors go on with hints and the statement."""
+    """Returns an error's first line, since a database's errors go on with hints and the statement."""
     return " ".join(str(error).strip().partition("\n")[0].split())

@@ -9,7 +9,7 @@ from django.conf import settings
 
 DAY = 86_400
 LATEST = 7_258_118_400  # the year 2200
-UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+SECONDS_BY_UNIT = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 
 
 def zone() -> ZoneInfo:
@@ -17,21 +17,10 @@ def zone() -> ZoneInfo:
 
 
 def parse(text: str, *, end: bool = False) -> float:
-    """An ISO date or time, epoch seconds, `now`, or an age such as 7d. A date that ends a range includes that day."""
+    """Parses an ISO date or time, epoch seconds, `now`, or an age such as 7d. A date at an `end` includes that day."""
     text = text.strip()
     try:
-        if text == "now":
-            moment = time.time()
-        elif re.fullmatch(r"[0-9]+[mhdw]", text):
-            moment = time.time() - duration(text)
-        elif re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", text):
-            moment = float(text)
-        elif len(text) <= len("2026-01-01"):
-            moment = midnight(date.fromisoformat(text) + timedelta(days=end))
-        else:
-            # In a URL, an offset's unescaped + arrives as a space.
-            written = datetime.fromisoformat(re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", text).upper())
-            moment = written.replace(tzinfo=written.tzinfo or zone()).timestamp()
+        moment = _parse_any_form(text, end)
     except (ValueError, OverflowError):
         raise ValueError(f"{text[:40]!r} is not a time such as 2026-03-01, 2026-03-01T12:00:00Z or 7d") from None
     if not -DAY <= moment <= LATEST:
@@ -39,11 +28,28 @@ def parse(text: str, *, end: bool = False) -> float:
     return max(moment, 0)
 
 
+def _parse_any_form(text: str, end: bool) -> float:
+    if text == "now":
+        return time.time()
+    if re.fullmatch(r"[0-9]+[mhdw]", text):
+        return time.time() - duration(text)
+    if re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", text):
+        return float(text)
+    if len(text) <= len("2026-01-01"):
+        day = date.fromisoformat(text)
+        return midnight(day + timedelta(days=1) if end else day)
+    # In a URL, an offset's unescaped + arrives as a space.
+    text = re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", text)
+    written = datetime.fromisoformat(text.upper())
+    return written.replace(tzinfo=written.tzinfo or zone()).timestamp()
+
+
 def duration(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,6})([mhdw])", text.strip())
-    if not found or not int(found[1]):
+    """Returns the seconds in a length of time such as 24h."""
+    match = re.fullmatch(r"(?P<count>[0-9]{1,6})(?P<unit>[mhdw])", text.strip())
+    if not match or int(match["count"]) == 0:
         raise ValueError(f"{text[:40]!r} is not a length of time such as 24h or 7d")
-    return int(found[1]) * UNITS[found[2]]
+    return int(match["count"]) * SECONDS_BY_UNIT[match["unit"]]
 
 
 def midnight(day: date) -> float:
@@ -59,7 +65,8 @@ def iso(moment: float | None) -> str | None:
 
 
 def day_edges(start: float, end: float) -> list[float]:
-    """A range's ends, and every midnight between them."""
-    first, last = day_of(start), day_of(end)
-    midnights = (midnight(first + timedelta(days=count)) for count in range(1, (last - first).days + 1))
+    """Returns a range's ends, and every midnight between them."""
+    first_day = day_of(start)
+    days = (day_of(end) - first_day).days
+    midnights = [midnight(first_day + timedelta(days=count)) for count in range(1, days + 1)]
     return [start, *(moment for moment in midnights if moment < end), end]

@@ -18,6 +18,8 @@ from gpustats.lib import command, times
 from gpustats.lib.redaction import redact
 from jobs.errors import SlurmError
 
+PROGRESS_LINE_SECONDS = 10
+
 
 def seconds(text: str) -> float:
     return number(text, 0, HOUR)
@@ -50,13 +52,22 @@ class Command(command.Command):
                 work = spread(wanted, source.fingerprint, replace, pause)
             else:
                 work = backfill.backfill(source, wanted, replace, pause)
-            done = dict(self.progress(work, len(wanted)))
-        empty = sorted(hour for hour, had_samples in done.items() if not had_samples)
+            had_samples = dict(self.with_progress(work, len(wanted)))
+        self.summarize(hours, had_samples)
+        if unreadable := set_aside.counts(since=began)[SetAside.Kind.SERIES]:
+            self.stdout.write(f"Set aside {unreadable:,} series; `gpustats doctor` says why.")
+        if settings.SLURM_SOURCE:
+            self.fetch_owners(hours[0], hours[-1] + HOUR)
+        upkeep.catch_up()
+
+    def summarize(self, hours: list[int], had_samples: dict[int, bool]) -> None:
+        """Says what was read. `had_samples` lacks the hours that were skipped."""
+        empty = {hour for hour in had_samples if not had_samples[hour]}
         self.stdout.write(
-            f"Read {len(done)} hours from {times.iso(hours[0])} to {times.iso(hours[-1] + HOUR)},"
-            f" {len(empty)} of them without samples; skipped {len(hours) - len(wanted)} already read."
+            f"Read {len(had_samples)} hours from {times.iso(hours[0])} to {times.iso(hours[-1] + HOUR)},"
+            f" {len(empty)} of them without samples; skipped {len(hours) - len(had_samples)} already read."
         )
-        first = min(set(hours).difference(empty), default=None)
+        first = min(set(hours) - empty, default=None)
         if first is None:
             self.stdout.write(
                 "Prometheus has no raw GPU samples in this range; check its retention and the label filter."
@@ -65,20 +76,15 @@ class Command(command.Command):
             self.stdout.write(
                 f"Raw samples start at {times.iso(first)}; anything earlier has expired or is downsampled."
             )
-        if unreadable := set_aside.counts(since=began)[SetAside.Kind.SERIES]:
-            self.stdout.write(f"Set aside {unreadable:,} series; `gpustats doctor` says why.")
-        if settings.SLURM_SOURCE:
-            self.fetch_owners(hours[0], hours[-1] + HOUR)
-        upkeep.catch_up()
 
-    def progress(self, work: Iterator[tuple[int, bool]], total: int) -> Iterator[tuple[int, bool]]:
-        """A bar on a terminal; in a log, a line now and then."""
+    def with_progress(self, work: Iterator[tuple[int, bool]], total: int) -> Iterator[tuple[int, bool]]:
+        """Yields the work, showing a bar on a terminal, and in a log a line now and then."""
         if sys.stderr.isatty():
             yield from track(work, "Reading hours", total, console=Console(stderr=True))
             return
         said_at = time.monotonic()
         for count, hour in enumerate(work, 1):
-            if time.monotonic() > said_at + 10:
+            if time.monotonic() > said_at + PROGRESS_LINE_SECONDS:
                 said_at = time.monotonic()
                 self.stdout.write(f"{count} of {total} hours")
                 self.stdout.flush()

@@ -17,6 +17,7 @@ from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
 from gpustats.lib import command
+from gpustats.lib.errors import UserError
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -46,14 +47,7 @@ class Command(command.Command):
     def handle(self, *, bind: str, no_capture: bool, **_: Any) -> None:
         bind = _free_address(bind)
         call_command("migrate", verbosity=0, skip_checks=True)
-        self.stdout.write(f"gpustats is serving at http://{bind}")
-        if not settings.PROMETHEUS_URL:
-            self.stdout.write("PROMETHEUS_URL is not set, so only stored figures are served.")
-        elif settings.REDIS_URL and not no_capture:
-            self.stdout.write("REDIS_URL is set, so `gpustats worker` must run to capture.")
-        if not User.objects.exists():
-            self.stdout.write("To sign in, make an admin: run `gpustats createsuperuser` with these same settings.")
-        self.stdout.flush()
+        self.greet(bind, no_capture)
         connections.close_all()
         options = {
             "bind": bind,
@@ -66,26 +60,43 @@ class Command(command.Command):
             "control_socket_disable": True,
         }
         if not no_capture and not settings.REDIS_URL:
-            options["post_worker_init"] = lambda _: threading.Thread(target=_keep_schedule, daemon=True).start()
+            options["post_worker_init"] = _start_schedule_thread
         Server(options).run()
+
+    def greet(self, bind: str, no_capture: bool) -> None:
+        """Says where the service is, and what it still lacks."""
+        self.stdout.write(f"gpustats is serving at http://{bind}")
+        if not settings.PROMETHEUS_URL:
+            self.stdout.write("PROMETHEUS_URL is not set, so only stored figures are served.")
+        elif settings.REDIS_URL and not no_capture:
+            self.stdout.write("REDIS_URL is set, so `gpustats worker` must run to capture.")
+        if not User.objects.exists():
+            self.stdout.write("To sign in, make an admin: run `gpustats createsuperuser` with these same settings.")
+        self.stdout.flush()
 
 
 def _free_address(bind: str) -> str:
-    found = re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]*):([0-9]{1,5})", bind)
-    if not found or not 0 < int(found[2]) < 65536:
+    """Returns --bind with its host filled in, having checked that we can listen there."""
+    match = re.fullmatch(r"(?P<host>\[[0-9a-fA-F:]+\]|[\w.-]*):(?P<port>[0-9]{1,5})", bind)
+    if not match or not 0 < int(match["port"]) < 65536:
         raise CommandError(f"--bind takes a host and a port, such as 127.0.0.1:3020, not {bind!r}.")
-    host = found[1] or "0.0.0.0"
+    host = match["host"] or "0.0.0.0"
+    port = match["port"]
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host.strip("[]"), int(found[2])), family=family).close()
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise CommandError(f"Cannot listen on {bind} ({reason}); choose another address with --bind.") from None
-    return f"{host}:{found[2]}"
+        raise UserError(f"Cannot listen on {bind} ({reason})", "choose another address with --bind") from None
+    return f"{host}:{port}"
+
+
+def _start_schedule_thread(_worker: object) -> None:
+    threading.Thread(target=_keep_schedule, daemon=True).start()
 
 
 def _keep_schedule() -> None:
-    """Whichever web worker holds the lock keeps one scheduler running, and another takes over if it dies."""
+    """Keeps one scheduler running, from whichever web worker holds the lock. Another takes over if that dies."""
     with open(settings.DATA_DIR / "schedule.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         while True:

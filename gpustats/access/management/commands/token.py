@@ -8,15 +8,18 @@ from django.core.management.base import CommandError, CommandParser
 
 from gpustats.access.models import Role, Token
 from gpustats.lib import command, times
+from gpustats.lib.errors import UserError
 
 
 def expiry(text: str) -> datetime:
-    """A date, or a number of days."""
-    text = text.strip() + "d" if re.fullmatch(r"\s*[0-9]{1,5}\s*", text) else text
+    """Parses a date, or a length of time from now. A bare number is days."""
+    if re.fullmatch(r"[0-9]{1,5}", text.strip()):
+        text = f"{text.strip()}d"
     try:
-        return datetime.fromtimestamp(time.time() + min(times.duration(text), times.LATEST), UTC)
+        moment = time.time() + min(times.duration(text), times.LATEST)
     except ValueError:
-        return datetime.fromtimestamp(command.end_time(text), UTC)
+        moment = command.end_time(text)
+    return datetime.fromtimestamp(moment, UTC)
 
 
 def _when(moment: datetime | None) -> str:
@@ -53,16 +56,19 @@ class Command(command.Command):
     def list(self, _: argparse.Namespace) -> None:
         rows = [("ID", "NAME", "ROLE", "STATUS", "EXPIRES", "LAST USED")]
         for token in Token.objects.order_by("id"):
-            expires, used = _when(token.expires), _when(token.last_used)
-            rows.append((str(token.id), token.name, token.role, token.status, expires, used))
+            expires = _when(token.expires)
+            last_used = _when(token.last_used)
+            rows.append((str(token.id), token.name, token.role, token.status, expires, last_used))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
-            self.stdout.write("  ".join(map(str.ljust, row, widths)).rstrip())
+            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+            self.stdout.write("  ".join(cells).rstrip())
 
     def revoke(self, options: argparse.Namespace) -> None:
         tokens = Token.objects.filter(name=options.name)
         if not tokens and re.fullmatch(r"[0-9]{1,18}", options.name):
             tokens = Token.objects.filter(id=options.name)
         if not tokens:
-            raise CommandError(f"No token has the name or id {options.name!r}; `gpustats token list` shows them.")
-        self.stdout.write(f"Revoked {tokens.update(is_revoked=True)} token(s).")
+            raise UserError(f"No token has the name or id {options.name!r}", "`gpustats token list` shows them")
+        count = tokens.update(is_revoked=True)
+        self.stdout.write(f"Revoked {count} token(s).")
