@@ -49,7 +49,7 @@ def _message(recipient: str, subject: str, body: str) -> EmailMessage:
     message = EmailMessage(subject, body, sender_address, [recipient], headers=headers)
     if not body.isascii():
         # Django would send eight-bit text, which not every server takes.
-        message.encoding = Charset("utf-8")  # type: ignore[assignment]
+        message.encoding = Charset("utf-8")
     return message
 
 

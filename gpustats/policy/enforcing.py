@@ -99,7 +99,7 @@ def _begin(run: Run, previous: Spell | None, since: float, policy: Policy) -> Sp
     spell, _ = Spell.objects.get_or_create(
         cluster=run.cluster,
         raw_id=run.job_id,
-        run_start=run.start,
+        run_start=run.start or 0,
         number=previous.number + 1 if previous else 1,
         defaults={"since": since, "clear_until": since + policy.after_seconds, "cancels": policy.cancels},
     )
