@@ -9,7 +9,6 @@ from gpustats.accounting.durations import in_words
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger.models import Measurement
 from gpustats.lib import command
-from gpustats.lib.errors import UserError
 from gpustats.policy import rehearsal
 from gpustats.policy.decision import Step
 from gpustats.policy.messages import clock, plain
@@ -27,7 +26,7 @@ class Command(command.Command):
         if start >= end:
             raise CommandError("--from must be before --to, and in the past.")
         if not Measurement.objects.filter(hour__gt=start - HOUR, hour__lt=end, run__isnull=False).exists():
-            raise UserError("No job in this range has both samples and Slurm's record", "try `gpustats backfill`")
+            raise CommandError("No job in this range has both samples and Slurm's record; try `gpustats backfill`.")
         policy = settings.IDLE_POLICY
         if not policy.is_on:
             policy = replace(policy, mode="cancel")
