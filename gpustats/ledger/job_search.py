@@ -2,11 +2,25 @@
 
 import re
 import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
-from django.db.models import BigIntegerField, Case, Count, F, FloatField, Q, QuerySet, Subquery, Sum, Value, When
+from django.db.models import (
+    BigIntegerField,
+    Case,
+    Count,
+    F,
+    FloatField,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    Sum,
+    Value,
+    When,
+)
 from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
@@ -46,55 +60,72 @@ ORDERINGS: dict[str, Any] = {
     "avgUtilization": _mean("busy_seconds", "gpu_seconds"),
     "avgMemoryPct": _mean("memory_used_seconds", "memory_seconds"),
     "coveragePct": _mean("device_seconds", "held_seconds"),
+    "recoverableGpuHours": F("recoverable_seconds"),  # from `JobFilter.apply`, as it depends on the chosen findings
 }
 TEXT_ORDERINGS = ("userName", "account", "state")
-EXACT_FILTERS = ("cluster", "user", "account", "partition", "qos")
+OWNER_FIELDS = ("user", "account", "partition", "qos")
 SEARCHED_FIELDS = ("display_id", "raw_id", "name", "user", "account", "nodes")
 OVERVIEW_SUMS = ("gpu_seconds", "busy_seconds", "memory_seconds", "memory_used_seconds", "gpu_count")
+
+
+Choice = str | tuple[str, ...] | None  # a job passes if it has any of the values
 
 
 @dataclass(frozen=True)
 class JobFilter:
     """What jobs can be chosen by. None means any."""
 
-    job_id: str | None = None
-    cluster: str | None = None
-    user: str | None = None
-    account: str | None = None
-    partition: str | None = None
-    qos: str | None = None
-    model: str | None = None
-    state: str | None = None
-    node: str | None = None
+    job_id: Choice = None
+    cluster: Choice = None
+    user: Choice = None
+    account: Choice = None
+    partition: Choice = None
+    qos: Choice = None
+    model: Choice = None
+    state: Choice = None
+    node: Choice = None
     start: float | None = None
     end: float | None = None
     underutilized: bool | None = None
     running: bool | None = None
     search: str | None = None
-    finding: str | None = None
+    finding: Choice = None
+
+    def values(self, name: str) -> tuple[str, ...]:
+        """Returns the values of a field that may have several."""
+        choice: Choice = getattr(self, name)
+        if choice is None:
+            return ()
+        return (choice,) if isinstance(choice, str) else choice
+
+    def owners(self, jobs: QuerySet[Job], fields: Iterable[str] = OWNER_FIELDS) -> dict[str, set[str]]:
+        """Returns the wanted names of each field that has some, spelled as those jobs spell them."""
+        return {field: _spellings(jobs, field, self.values(field)) for field in fields if self.values(field)}
 
     def apply(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        for field, names in self.owners(jobs).items():
+            jobs = jobs.filter(**{f"{field}__in": names})
         jobs = jobs.filter(overlapping(self.start, self.end))
-        exact = {name: getattr(self, name) for name in EXACT_FILTERS if getattr(self, name) is not None}
-        jobs = jobs.filter(**exact)
+        if self.cluster is not None:
+            jobs = jobs.filter(cluster__in=self.values("cluster"))
         if self.model is not None:
-            jobs = jobs.filter(_has_model(self.model))
+            jobs = jobs.filter(_has_model(self.values("model")))
         if self.job_id:
-            jobs = jobs.filter(has_id(self.job_id))
+            jobs = jobs.filter(_any_of(has_id, self.values("job_id")))
         if self.state:
-            jobs = jobs.filter(state__in=self.state.upper().split(","))
+            jobs = jobs.filter(_any_of(_has_state, self.values("state")))
         if self.node:
-            jobs = jobs.filter(nodes__icontains=f",{short_name(self.node)},")
+            jobs = jobs.filter(_any_of(_has_node, self.values("node")))
         if self.underutilized is not None:
             well_used = ~UNDERUTILIZED & Q(gpu_seconds__gt=0)  # an unmeasured job is neither
             jobs = jobs.filter(UNDERUTILIZED if self.underutilized else well_used)
         if self.running is not None:
             jobs = jobs.filter(RUNNING if self.running else ~RUNNING)
         if self.finding:
-            jobs = jobs.filter(_has_finding(self.finding))
+            jobs = jobs.filter(_any_of(_has_finding, self.values("finding")))
         for word in (self.search or "").split():
             jobs = jobs.filter(_has_word(word))
-        return jobs
+        return jobs.alias(recoverable_seconds=_recoverable_seconds(self.values("finding")))
 
 
 # "Running" depends on whose word counts. These are all of its meanings.
@@ -119,17 +150,48 @@ def has_ended_in_slurm(job: Job) -> bool:
     return not job.is_active and job.state != "REQUEUED"
 
 
-def model_names(wanted: str) -> set[str]:
-    """Returns the stored names of a model that is given by its key in usage, or by words such as H100."""
+def model_names(*wanted: str) -> set[str]:
+    """Returns the stored names of models that are given by their keys in usage, or by words such as H100."""
     names = set()
     for model, others in Job.objects.values_list("model", "other_models").distinct():
         names.add(model)
         names.update(others.split("\n")[1:-1])  # each has a newline on both sides
-    return node_models.model_keys().matching(wanted, names)
+    model_keys = node_models.model_keys()
+    return {name for words in wanted for name in model_keys.matching(words, names)}
 
 
-def _has_model(wanted: str) -> Q:
-    names = model_names(wanted)
+def _spellings(jobs: QuerySet[Job], field: str, wanted: Sequence[str]) -> set[str]:
+    """Returns the wanted names. One that the jobs have only in another letter case is joined by their spellings."""
+    missing = {name for name in wanted if name and not jobs.filter(**{field: name}).exists()}
+    if not missing:
+        return set(wanted)
+    # A job has only its last run's names.
+    requeued = Hold.objects.filter(job__in=jobs.filter(run_count__gt=1), run__isnull=False)
+    stored = {
+        *jobs.values_list(field, flat=True).distinct(),
+        *requeued.values_list(f"run__{field}", flat=True).distinct(),
+    }
+    folded = {name.casefold() for name in missing - stored}  # here, as SQLite knows only the case of ASCII
+    return {*wanted, *(name for name in stored if name.casefold() in folded)}
+
+
+def _any_of(condition: Callable[[str], Q], values: Iterable[str]) -> Q:
+    has_any = Q()
+    for value in values:
+        has_any |= condition(value)
+    return has_any
+
+
+def _has_state(states: str) -> Q:
+    return Q(state__in=states.upper().split(","))
+
+
+def _has_node(name: str) -> Q:
+    return Q(nodes__icontains=f",{short_name(name)},")
+
+
+def _has_model(wanted: Sequence[str]) -> Q:
+    names = model_names(*wanted)
     has_model = Q(model__in=names)
     for name in names:
         has_model |= Q(other_models__contains=f"\n{name}\n")
@@ -152,6 +214,19 @@ def _has_finding(code: str) -> Q:
     limits = settings.FINDING_THRESHOLDS
     long_enough = Q(held_seconds__gte=F("gpu_count") * 60 * limits.shortest_minutes, is_snapshot=False)
     return long_enough & Q(device_seconds__lt=F("held_seconds") * limits.coverage_percent / 100)
+
+
+def findings_with(codes: Sequence[str]) -> QuerySet[Finding]:
+    """Returns the stored findings that have one of the codes. No code, or `any`, means all."""
+    if not codes or "any" in codes:
+        return Finding.objects.all()
+    return Finding.objects.filter(code__in=codes)
+
+
+def _recoverable_seconds(codes: Sequence[str]) -> Coalesce:
+    of_job = findings_with(codes).filter(job=OuterRef("id")).values("job")
+    seconds = of_job.annotate(seconds=Sum("gpu_seconds")).values("seconds")
+    return Coalesce(Subquery(seconds), Value(0.0), output_field=FloatField())
 
 
 def clean_job_id(text: str) -> str:

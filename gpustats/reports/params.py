@@ -1,12 +1,15 @@
 """Query parameters, as the API, the pages and the terminal all read them."""
 
 import base64
-from collections.abc import Callable, Mapping
+import difflib
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
+from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
+from django.utils.datastructures import MultiValueDict
 from rest_framework import serializers
 
 from gpustats.accounting.findings.kinds import TITLES
@@ -16,6 +19,8 @@ from gpustats.ledger.usage.grouping import KEYS
 from gpustats.lib import times
 
 LONGEST_TEXT_CHARACTERS = 300
+MOST_VALUES = 100  # of one parameter
+MOST_WARNINGS = 10
 LARGEST_PAGE = 1000
 LARGEST_SQL_INTEGER = 2**63 - 1
 
@@ -37,12 +42,60 @@ class Text(serializers.CharField):
             raise serializers.ValidationError(str(error)) from None
 
 
+class Repeatable(serializers.ListField):
+    """A filter that may be given several times. Its value is a `job_search.Choice`."""
+
+    def __init__(self, child: serializers.Field[Any, Any, Any, Any]) -> None:
+        super().__init__(child=child, required=False, help_text=f"{child.help_text}. Repeat it for several")
+
+    def to_internal_value(self, data: list[Any]) -> Any:
+        if len(data) > MOST_VALUES:
+            raise serializers.ValidationError(f"It can be given at most {MOST_VALUES} times")
+        values = tuple(self.child.run_validation(text) for text in data)
+        return values[0] if len(values) == 1 else values
+
+
 class Params(serializers.Serializer[Any]):
     @classmethod
     def read(cls, query: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the parsed values, or raises ValidationError. An empty one was not given, as in a submitted form."""
-        given = {name: value for name, value in query.items() if value != ""}
-        return dict(_shared(cls).run_validation(given))
+        """Returns the parsed values, or raises ValidationError."""
+        reader = _shared(cls)
+        data = {}
+        for name, values in given(query).items():
+            data[name] = values if isinstance(reader.fields.get(name), Repeatable) else values[-1]
+        return dict(reader.run_validation(data))
+
+    @classmethod
+    def warnings(cls, query: Mapping[str, Any], also_known: Collection[str] = ()) -> list[str]:
+        """Returns a sentence for each parameter that `read` ignores, wholly or in part."""
+        known = _shared(cls).fields
+        sentences = []
+        for name, values in given(query).items():
+            if name not in known and name not in also_known:
+                sentences.append(_unknown(name, [*known, *also_known]))
+            elif len(set(values)) > 1 and not isinstance(known.get(name), Repeatable):
+                sentences.append(f"The parameter {name!r} takes one value, so only the last was used.")
+            if len(sentences) == MOST_WARNINGS:
+                break
+        return sentences
+
+
+def given(query: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Returns each parameter's values. A blank one was not given, as in a submitted form."""
+    values_by_name = {}
+    for name in query:
+        values = query.getlist(name) if isinstance(query, MultiValueDict) else [query[name]]
+        if filled := [value.strip() for value in values if value.strip()]:
+            values_by_name[name] = filled
+    return values_by_name
+
+
+def _unknown(name: str, known: list[str]) -> str:
+    name = name[:40]
+    sentence = f"The parameter {name!r} is unknown, and was ignored."
+    if alike := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"{sentence} Did you mean {alike[0]!r}?"
+    return sentence
 
 
 @cache
@@ -66,10 +119,22 @@ class RangeParams(ClusterParams):
         start = Text("A date, an ISO time, or an age such as 7d", times.parse, source="start")
         return {"from": start} | super().get_fields()  # a keyword, so it cannot be an attribute
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if attrs.get("start", 0) > attrs.get("end", times.LATEST):
-            raise serializers.ValidationError({"from": "It is later than `to`"})
-        return attrs
+    def to_internal_value(self, data: dict[str, Any]) -> Any:
+        asked = super().to_internal_value(data)
+        start = asked.get("start", 0)
+        end = asked.get("end", times.LATEST)
+        # A date in `to` ends at the very moment when the next day starts.
+        if start > end or (start == end and _is_date(data.get("to", ""))):
+            raise serializers.ValidationError({"from": ["It is later than `to`"]})
+        return asked
+
+
+def _is_date(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _owner(text: str) -> str:
@@ -81,27 +146,32 @@ def _states(text: str) -> str:
 
 
 class FilterParams(RangeParams):
-    job_id = job_id()
-    user = Text("A Slurm user, or - for none", _owner)
-    account = Text("A Slurm account, or - for none", _owner)
-    partition = Text("A partition, or - for none", _owner)
-    qos = Text("A QOS, or - for none", _owner)
-    model = Text("A GPU model, or - for none", _owner)
-    state = Text("Slurm states, separated by commas", _states)
-    node = Text("A node that the job ran on")
+    cluster = Repeatable(Text("A cluster"))  # type: ignore[assignment]
+    job_id = Repeatable(job_id())
+    user = Repeatable(Text("A Slurm user, or - for none", _owner))
+    account = Repeatable(Text("A Slurm account, or - for none", _owner))
+    partition = Repeatable(Text("A partition, or - for none", _owner))
+    qos = Repeatable(Text("A QOS, or - for none", _owner))
+    model = Repeatable(Text("A GPU model, or - for none", _owner))
+    state = Repeatable(Text("Slurm states, separated by commas", _states))
+    node = Repeatable(Text("A node that the job ran on"))
     underutilized = Text("true or false", boolean)
     running = Text("true or false", boolean)
-    finding = serializers.ChoiceField(["any", *TITLES], required=False, help_text="Jobs with this finding")
+    finding = Repeatable(serializers.ChoiceField(["any", *TITLES], help_text="Jobs with this finding"))
     search = Text("Words to find in the id, name, user, account or nodes")
+
+
+class FormatParams(Params):
     format = serializers.ChoiceField(["json", "csv"], required=False)
+    spreadsheet = Text("true gives a CSV a byte-order mark, and a name with its range and filters", boolean)
 
 
-class UsageParams(FilterParams):
+class UsageParams(FilterParams, FormatParams):
     by = serializers.ChoiceField(list(KEYS), default="account")
 
 
-class CapacityParams(RangeParams):
-    format = serializers.ChoiceField(["json", "csv"], required=False)
+class CapacityParams(RangeParams, FormatParams):
+    pass
 
 
 def to_filter(asked: Mapping[str, Any]) -> job_search.JobFilter:
@@ -147,12 +217,16 @@ def _cursor(text: str) -> Cursor:
     raise ValueError("It is not from a `next` link")
 
 
-class ListParams(FilterParams):
-    ordering = Text(f"One of {', '.join(job_search.ORDERINGS)}; - before it reverses", _ordering, default="-start")
+def ordering(**options: Any) -> Text:
+    return Text(f"One of {', '.join(job_search.ORDERINGS)}; - before it reverses", _ordering, **options)
+
+
+class ListParams(FilterParams, FormatParams):
+    ordering = ordering(default="-start")
     limit = serializers.IntegerField(min_value=1, max_value=LARGEST_PAGE, default=100)
     cursor = Text("From a `next` link", _cursor, max_length=None)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if "cursor" in attrs and attrs["cursor"].ordering != attrs["ordering"]:
             raise serializers.ValidationError({"cursor": "It belongs to another ordering"})
-        return super().validate(attrs)
+        return attrs

@@ -88,22 +88,23 @@ def _chosen_entries(
     scope: Scope, chosen: JobFilter, start: float, end: float, by: str, prices: PriceList
 ) -> Iterator[Entry]:
     """Returns the entries that pass a filter. These may be only part of a job, which can have several owners."""
-    wanted_owner = {name: getattr(chosen, name) for name in PER_RUN_FIELDS if getattr(chosen, name) is not None}
+    wanted_owner = chosen.owners(scope.jobs(), PER_RUN_FIELDS)
     jobs = replace(chosen, account=None, partition=None, qos=None).apply(scope.jobs())
     if wanted_owner:
-        jobs = jobs.filter(Q(**wanted_owner) | Q(run_count__gt=1))
+        lookups = {f"{field}__in": names for field, names in wanted_owner.items()}
+        jobs = jobs.filter(Q(**lookups) | Q(run_count__gt=1))
 
     entries = _entries(jobs, start, end, by, prices)
     if chosen.model is not None:  # a job may have had other models too
-        model_names = job_search.model_names(chosen.model)
+        model_names = job_search.model_names(*chosen.values("model"))
         entries = (entry for entry in entries if entry.model in model_names)
     if wanted_owner:
         entries = (entry for entry in entries if _has_owner(entry, wanted_owner))
     return entries
 
 
-def _has_owner(entry: Entry, wanted_owner: dict[str, str]) -> bool:
-    return all(getattr(entry.owner, name) == value for name, value in wanted_owner.items())
+def _has_owner(entry: Entry, wanted_owner: dict[str, set[str]]) -> bool:
+    return all(getattr(entry.owner, field) in names for field, names in wanted_owner.items())
 
 
 def _entries(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:

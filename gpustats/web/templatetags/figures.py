@@ -100,10 +100,10 @@ def some(names: list[str]) -> str:
 
 @register.simple_tag
 def link(name: str, *queries: dict[str, Any], **last_query: Any) -> str:
-    """Returns a named URL with the queries merged. Later values win, and empty ones are left out."""
+    """Returns a named URL with the queries merged. Later values win, empty ones are left out, and lists repeat."""
     merged = {}
     for query in (*queries, last_query):
         for key, value in query.items():
             if value not in (None, ""):
                 merged[key] = value
-    return f"{reverse(name)}?{urlencode(merged)}".rstrip("?")
+    return f"{reverse(name)}?{urlencode(merged, doseq=True)}".rstrip("?")
