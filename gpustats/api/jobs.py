@@ -26,7 +26,7 @@ class JobListView(APIView):
         asked = params.ListParams.read(request.query_params)
         caller = required_caller(request)
         if asked.get("format") == "csv":
-            return csv_reply("jobs", jobs.columns(), jobs.flat_rows(caller, asked))
+            return csv_reply("jobs", jobs.columns(), jobs.flat_rows(caller, asked), asked)
         results, next_cursor = jobs.list_page(caller, asked)
         page: Page = {"results": results, "next": None}
         if next_cursor:

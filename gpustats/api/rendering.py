@@ -3,16 +3,20 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import orjson
 from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 
+from gpustats.api.file_names import spreadsheet_name
 from gpustats.ledger import bulk
 
 CSV_ROWS_PER_CHUNK = 500
+BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read a file as UTF-8
 
 
 class JsonRenderer(BaseRenderer):
@@ -31,9 +35,15 @@ class AlwaysJson(DefaultContentNegotiation):
         return JsonRenderer(), JsonRenderer.media_type
 
 
-def csv_reply(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> StreamingHttpResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return StreamingHttpResponse(csv_text(columns, rows), content_type="text/csv; charset=utf-8", headers=headers)
+def csv_reply(
+    name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], asked: Mapping[str, Any]
+) -> StreamingHttpResponse:
+    text = csv_text(columns, rows)
+    if asked.get("spreadsheet"):
+        name = spreadsheet_name(name, asked)
+        text = chain([BYTE_ORDER_MARK], text)
+    headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=f"{name}.csv")}
+    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:

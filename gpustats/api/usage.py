@@ -23,7 +23,7 @@ class UsageView(APIView):
         by = asked["by"]
         reply = usage.usage_shape(required_caller(request), params.to_filter(asked), by)
         if asked.get("format") == "csv":
-            return csv_reply(f"usage-by-{by}", usage.columns(by), reply["results"])
+            return csv_reply(f"usage-by-{by}", usage.columns(by), reply["results"], asked)
         return Response(reply)
 
 
@@ -38,5 +38,5 @@ class CapacityView(APIView):
         start = asked.get("start", max(end - times.DAY, 0))
         reply = capacity.capacity_shape(capacity.read_breakdown(start, end, asked.get("cluster")))
         if asked.get("format") == "csv":
-            return csv_reply("capacity", list(capacity.Bucket.__annotations__), reply["results"])
+            return csv_reply("capacity", list(capacity.Bucket.__annotations__), reply["results"], asked)
         return Response(reply)
