@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 
 from gpustats.api import errors as api_errors
-from gpustats.web import pages
+from gpustats.web import pages, slashes
 
 urlpatterns = [path("", include("gpustats.api.urls")), path("", include("gpustats.web.urls"))]
 
@@ -14,6 +14,8 @@ def _wants_json(request: HttpRequest) -> bool:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if redirect := slashes.redirect_to_page(request):
+        return redirect
     if _wants_json(request):
         return api_errors.not_found(request, exception)
     return pages.not_found(request, exception)
