@@ -124,7 +124,8 @@ class RangeParams(ClusterParams):
         start = asked.get("start", 0)
         end = asked.get("end", times.LATEST)
         # A date in `to` ends at the very moment when the next day starts.
-        if start > end or (start == end and _is_date(data.get("to", ""))):
+        is_next_day = "start" in asked and start == end and _is_date(data.get("to", ""))
+        if start > end or is_next_day:
             raise serializers.ValidationError({"from": ["It is later than `to`"]})
         return asked
 

@@ -1,5 +1,6 @@
 """The list of jobs, and the table of jobs that other pages show too."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
@@ -7,15 +8,18 @@ from django.shortcuts import render
 from rest_framework import serializers
 
 from gpustats.access.callers import Caller
-from gpustats.accounting.findings.kinds import TITLES
 from gpustats.ledger import job_search
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
-from gpustats.reports import params
+from gpustats.reports import job_totals, params
 from gpustats.reports.jobs import costliest_findings, job_shapes, matching, sparklines
-from gpustats.web.pages import history_page
+from gpustats.reports.known_values import known_values
+from gpustats.web import inputs, job_filters
+from gpustats.web.pages import history_page, is_htmx
 
 JOBS_PER_PAGE = 50
 MOST_JOBS_COUNTED = 10_000  # counting further would cost more than the page
+FILTER_NAMES = frozenset(params.FilterParams().fields)
 
 
 class Column(NamedTuple):
@@ -24,6 +28,7 @@ class Column(NamedTuple):
     is_number: bool = False
 
 
+RECOVERABLE = Column("Recoverable", "recoverableGpuHours", is_number=True)  # only in a list of findings
 COLUMNS = (
     Column("Job", "jobId"),
     Column("User", "userName"),
@@ -34,30 +39,38 @@ COLUMNS = (
     Column("Memory", "avgMemoryPct", is_number=True),
     Column("Grade"),
     Column("Wasted", "wastedGpuHours", is_number=True),
+    RECOVERABLE,
     Column("State", "state"),
     Column("Started", "start"),
 )
-MORE_FILTERS = {
-    "user": "User",
-    "account": "Account",
-    "partition": "Partition",
-    "qos": "QOS",
-    "cluster": "Cluster",
-    "node": "Node",
-    "model": "GPU model",
-    "state": "Slurm state",
-    "job_id": "Job id",
-}
 
 
-class PageParams(params.ListParams):
+class PageParams(params.FilterParams):
+    ordering = params.ordering()
     page = serializers.IntegerField(min_value=1, max_value=MOST_JOBS_COUNTED // JOBS_PER_PAGE, default=1)
 
 
 @history_page
 def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
-    asked = PageParams.read(request.GET)
-    ordering = asked["ordering"] if request.GET.get("ordering") else "-wastedGpuHours"
+    typed_in = inputs.read(request, PageParams)
+    offered = {} if is_htmx(request) else known_values(caller)  # a refresh leaves the controls alone
+    context = {
+        "inputs": typed_in,
+        "is_filtered": params.to_filter(typed_in.asked) != job_search.JobFilter(),
+        **job_filters.context(typed_in, offered),
+    }
+    if not typed_in.errors:
+        context |= _results(caller, typed_in)
+    return render(request, "jobs.html", context, status=typed_in.status)
+
+
+@one_state()
+def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
+    """Returns a page of the matching jobs, and the count and total of them all."""
+    asked = typed_in.asked
+    chosen = params.to_filter(asked)
+    findings = chosen.values("finding")
+    ordering = asked.get("ordering", "-recoverableGpuHours" if findings else "-wastedGpuHours")
     jobs = matching(caller, asked)
     page = asked["page"]
     page_end = page * JOBS_PER_PAGE
@@ -65,33 +78,41 @@ def job_list(request: HttpRequest, caller: Caller) -> HttpResponse:
     count = jobs.values("id")[: MOST_JOBS_COUNTED + 1].count()
     shown_count = min(count, MOST_JOBS_COUNTED)
     shown = list(job_search.first(jobs, ordering, page_end)[page_start:])
-    csv_query = {name: value for name, value in request.GET.items() if name not in ("page", "job")}
-    context = {
-        **table(shown, ordering),
+    csv_query = {name: values for name, values in typed_in.typed.items() if name in FILTER_NAMES}
+    return {
+        **table(shown, ordering, findings),
+        "chosen": chosen,
+        "total": job_totals.recoverable_hours(jobs, findings) if findings else job_totals.wasted_hours(caller, chosen),
         "count": shown_count,
         "count_is_cut": count > shown_count,
         "first": page_start + 1,
         "last": page_start + len(shown),
         "previous": page - 1,
         "next": page + 1 if page_end < shown_count else None,
-        "findings": {"any": "Any finding", **TITLES},
-        "filters": [(name, label, request.GET.get(name, "")) for name, label in MORE_FILTERS.items()],
-        "has_more_filters": any(request.GET.get(name) for name in (*MORE_FILTERS, "from", "to")),
-        "is_filtered": params.to_filter(asked) != job_search.JobFilter(),
-        "csv": csv_query | {"ordering": ordering},
+        "csv": csv_query | {"ordering": [ordering]},
     }
-    return render(request, "jobs.html", context)
 
 
-def table(jobs: list[Job], ordering: str = "") -> dict[str, Any]:
-    """Returns the context of parts/job_table.html."""
+def table(jobs: list[Job], ordering: str = "", findings: Sequence[str] = ()) -> dict[str, Any]:
+    """Returns the context of parts/job_table.html. With the codes of `findings`, it shows what those could recover."""
     sparkline_by_job = sparklines(jobs)
     finding_by_job = costliest_findings(jobs)
+    recoverable_by_job = job_totals.recoverable_hours_by_job(jobs, findings) if findings else {}
     rows = []
     for shape in job_shapes(jobs):
         our_id = shape["id"]
-        rows.append({**shape, "sparkline": sparkline_by_job.get(our_id), "finding": finding_by_job.get(our_id)})
-    return {"jobs": rows, "columns": [_heading(column, ordering) for column in COLUMNS]}
+        extras = {
+            "sparkline": sparkline_by_job.get(our_id),
+            "finding": finding_by_job.get(our_id),
+            "recoverable": recoverable_by_job.get(our_id, 0.0),
+        }
+        rows.append({**shape, **extras})
+    columns = [column for column in COLUMNS if findings or column != RECOVERABLE]
+    return {
+        "jobs": rows,
+        "columns": [_heading(column, ordering) for column in columns],
+        "has_recoverable": bool(findings),
+    }
 
 
 def _heading(column: Column, ordering: str) -> dict[str, Any]:
