@@ -12,6 +12,7 @@ from django.conf import settings
 
 from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting import figures
+from gpustats.accounting.devices import short_name
 from gpustats.ledger import bulk
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.ingest import progress, slurm
@@ -59,15 +60,6 @@ class Usage(TypedDict):
     slurmReadUntil: str | None
 
 
-class Total(TypedDict):
-    gpuHours: float
-    allocatedGpuHours: float | None
-    wastedGpuHours: float | None
-    avgUtilization: float | None
-    cost: float | None
-    wastedCost: float | None
-
-
 class DayHours(NamedTuple):
     """Where a day's GPU-hours went."""
 
@@ -112,32 +104,39 @@ def rows(lines: Lines, by: str) -> list[Row | JobRow]:
     return results
 
 
-def largest_rows(lines: Lines, by: str, count: int) -> list[Row | JobRow]:
-    """Returns the largest rows. Of jobs, which may be very many, only those have their names looked up."""
-    if by != "job":
-        return rows(lines, by)[:count]
+def split_largest(lines: Lines, count: int) -> tuple[Lines, Lines]:
+    """Returns the largest lines, and the rest."""
 
-    def seconds(our_id: int) -> float:
-        sums = lines[our_id].amounts
+    def seconds(key: Any) -> float:
+        sums = lines[key].amounts
         return max(sums.gpu, sums.allocated)
 
-    largest_ids = heapq.nlargest(count, lines, seconds)
-    return list(_job_rows({our_id: lines[our_id] for our_id in largest_ids}))
+    largest = {key: lines[key] for key in heapq.nlargest(count, lines, seconds)}
+    rest = {key: line for key, line in lines.items() if key not in largest}
+    return largest, rest
 
 
-def total(lines: Lines) -> Total:
-    """Returns all the lines added up. What no line knows stays unknown."""
+def total(lines: Lines) -> Row:
+    """Returns all the lines added up. What no line knows stays unknown, and a job counts for each line that has it."""
     parts = [line.amounts for line in lines.values()]
-    row = _row("", 0, _add_up(parts))
+    row = _row("", sum(line.jobs for line in lines.values()), _add_up(parts))
     with_wasted_cost = _add_up(sums for sums in parts if sums.known_wasted_cost is not None)
-    return {
-        "gpuHours": row["gpuHours"],
-        "allocatedGpuHours": row["allocatedGpuHours"],
-        "wastedGpuHours": row["wastedGpuHours"],
-        "avgUtilization": row["avgUtilization"],
-        "cost": row["cost"],
-        "wastedCost": costs(with_wasted_cost, None)["wastedCost"],
-    }
+    row["wastedCost"] = costs(with_wasted_cost, None)["wastedCost"]
+    return row
+
+
+def count_jobs(caller: Caller, chosen: JobFilter, lines: Lines) -> int:
+    """Returns how many jobs the chosen lines have. One that is in several, as on two models, counts once."""
+    if any(line.counted_jobs for line in lines.values()):
+        # Rollups keep no ids, but a job has only one user.
+        return sum(line.jobs for line in read_lines(caller, chosen, "user").values())
+    return len(set().union(*(line.job_ids for line in lines.values())))
+
+
+def node_share(node_lines: Lines, nodes: Iterable[str]) -> Row:
+    """Returns the total of some nodes' own lines, without the other nodes of their jobs."""
+    wanted = {short_name(node).lower() for node in nodes}
+    return total({node: line for node, line in node_lines.items() if short_name(node).lower() in wanted})
 
 
 def hours_by_day(day_lines: Lines) -> dict[date, DayHours]:

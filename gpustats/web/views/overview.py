@@ -1,11 +1,10 @@
 """The whole cluster at a glance, for admins and viewers."""
 
 import time
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Count, Q, QuerySet
+from django.db.models import QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -15,11 +14,14 @@ from gpustats.accounting.findings.kinds import TITLES
 from gpustats.ledger import job_search, lock, reviews
 from gpustats.ledger.capacity import label_of
 from gpustats.ledger.job_search import JobFilter
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
 from gpustats.reports import capacity, live_nodes, params, usage
-from gpustats.web import charts, ranges
+from gpustats.web import charts, inputs, ranges
 from gpustats.web.pages import page
+from gpustats.web.range_form import RangeForm
+from gpustats.web.templatetags.figures import link
 from gpustats.web.views import jobs
 
 CAPACITY_LABELS = {
@@ -29,13 +31,21 @@ CAPACITY_LABELS = {
     "free": "Free",
     "unmeasured": "Unmeasured",
 }
+PRESETS = ("15m", "1h", "6h", "1d", "today", "7d", "30d", "this-month", "last-month")
 RANKING_ROWS = 6
+ANY_FINDING = ("any",)
 
 
 class Ranked(NamedTuple):
     label: str
-    job_filter: dict[str, str]  # that its link leads to
+    url: str  # of the rows that add up to it
     hours: float
+
+
+class JobsNow(NamedTuple):
+    running: int
+    waiting: int
+    waiting_url: str
 
 
 class CapacityPart(NamedTuple):
@@ -51,60 +61,83 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         return redirect("nodes")
     if not caller.sees_everything:
         return redirect("jobs")
-    asked = params.RangeParams.read(request.GET)
-    period = ranges.chosen(request, asked, default="1d", offered=("15m", "1h", "6h", "1d", "7d", "30d"))
-    cluster = asked.get("cluster")
+    typed_in = inputs.read(request, params.RangeParams, also_known=("range",))
+    form = RangeForm(typed_in, default="1d", offered=PRESETS)
+    context = {"inputs": typed_in, "form": form, "clusters": job_search.cluster_names()}
+    if not form.errors:
+        context |= _figures(caller, form.range, typed_in.asked.get("cluster"))
+    return render(request, "overview.html", context, status=typed_in.status)
+
+
+def _figures(caller: Caller, period: ranges.Range, cluster: str | None) -> dict[str, Any]:
     chosen = JobFilter(cluster=cluster, start=period.start, end=period.end)
     visible = visible_jobs(caller)
     jobs_in_range = chosen.apply(visible)
     accounts = usage.read_lines(caller, chosen, "account")
-    most_wasteful = job_search.first(jobs_in_range.filter(gpu_seconds__gt=0), "-wastedGpuHours", RANKING_ROWS)
+    scope = {**period.query, "cluster": cluster}
     horizon = lock.state().horizon
-    context = {
-        "range": period,
-        "scope": period.query | {"cluster": cluster},
-        "clusters": job_search.cluster_names(),
+    return {
+        "scope": scope,
         "horizon": horizon,
         "lag": min(period.end, time.time()) - horizon,
         "total": usage.total(accounts),
         "gpus": live_nodes.cards_in_use(None if cluster is None else label_of(cluster)),
-        "now": _jobs_now(visible, chosen),
+        "now": _jobs_now(visible, cluster),
         "in_range": totals.overview(scope_of(caller), chosen),
         "capacity": _capacity(period, cluster),
         "rankings": [
-            {"title": "Recoverable by cause", "note": "whole jobs", "rows": _rank_causes(jobs_in_range)},
-            {"title": "Recoverable by user", "note": "whole jobs", "rows": _rank_users(jobs_in_range)},
-            {"title": "All waste by account", "note": "within the range", "rows": _rank_accounts(accounts)},
+            {"title": "Recoverable by cause", "note": "whole jobs", "rows": _rank_causes(jobs_in_range, scope)},
+            {"title": "Recoverable by user", "note": "whole jobs", "rows": _rank_users(jobs_in_range, scope)},
+            {"title": "All waste by account", "note": "within the range", "rows": _rank_accounts(accounts, scope)},
         ],
-        **jobs.table(list(most_wasteful)),
+        **jobs.table(_most_recoverable(jobs_in_range), findings=ANY_FINDING),
     }
-    return render(request, "overview.html", context)
 
 
-def _jobs_now(visible: QuerySet[Job], chosen: JobFilter) -> dict[str, int]:
+def _jobs_now(visible: QuerySet[Job], cluster: str | None) -> JobsNow:
     """Counts the running and the waiting jobs, whatever range is shown."""
-    open_jobs = replace(chosen, start=None, end=None).apply(visible).filter(job_search.OPEN)
-    return open_jobs.aggregate(
-        running=Count("id", filter=job_search.RUNNING),
-        waiting=Count("id", filter=Q(state="PENDING")),
+    running = JobFilter(cluster=cluster, running=True)
+    # A job stays PENDING if Slurm stops reporting it, so the count and its list both leave out the quiet ones.
+    reported_since = int(max(lock.state().horizon - QUIET_SECONDS, 0))
+    waiting = JobFilter(cluster=cluster, state="PENDING", start=reported_since)
+    return JobsNow(
+        running=running.apply(visible).count(),
+        waiting=waiting.apply(visible).count(),
+        waiting_url=link("jobs", {"from": ranges.write_start(reported_since)}, state="PENDING", cluster=cluster),
     )
 
 
-def _rank_causes(jobs_in_range: QuerySet[Job]) -> list[Ranked]:
-    causes = reviews.recoverable(jobs_in_range, "code")[:RANKING_ROWS]
-    return [Ranked(TITLES[code], {"finding": code}, figures.hours(seconds)) for code, seconds in causes]
+def _most_recoverable(jobs_in_range: QuerySet[Job]) -> list[Job]:
+    """Returns the jobs whose findings could recover the most. A large job wastes much even when it is healthy."""
+    with_savings = job_search.findings_with(ANY_FINDING).filter(job__in=jobs_in_range, gpu_seconds__gt=0)
+    ranked = with_savings.values("job_id").annotate(seconds=Sum("gpu_seconds")).order_by("-seconds", "-job_id")
+    our_ids = [row["job_id"] for row in ranked[:RANKING_ROWS]]
+    return sorted(Job.objects.filter(id__in=our_ids), key=lambda job: our_ids.index(job.id))
 
 
-def _rank_users(jobs_in_range: QuerySet[Job]) -> list[Ranked]:
-    users = reviews.recoverable(jobs_in_range, "job__user")[:RANKING_ROWS]
-    return [Ranked(user, {"user": user or "-", "finding": "any"}, figures.hours(seconds)) for user, seconds in users]
+def _rank_causes(jobs_in_range: QuerySet[Job], scope: dict[str, Any]) -> list[Ranked]:
+    ranking = []
+    for code, seconds in reviews.recoverable(jobs_in_range, "code")[:RANKING_ROWS]:
+        url = link("jobs", scope, finding=code)
+        ranking.append(Ranked(TITLES[code], url, figures.hours(seconds)))
+    return ranking
 
 
-def _rank_accounts(accounts: usage.Lines) -> list[Ranked]:
+def _rank_users(jobs_in_range: QuerySet[Job], scope: dict[str, Any]) -> list[Ranked]:
+    ranking = []
+    for user, seconds in reviews.recoverable(jobs_in_range, "job__user")[:RANKING_ROWS]:
+        url = link("jobs", scope, user=user or "-", finding="any")
+        ranking.append(Ranked(user, url, figures.hours(seconds)))
+    return ranking
+
+
+def _rank_accounts(accounts: usage.Lines, scope: dict[str, Any]) -> list[Ranked]:
     ranking = []
     for row in usage.rows(accounts, "account"):
         if row["wastedGpuHours"]:
-            ranking.append(Ranked(row["key"], {"account": row["key"] or "-"}, row["wastedGpuHours"]))
+            # Not the list of jobs, whose figures include the time outside the range.
+            url = link("usage", scope, account=row["key"] or "-", by="job")
+            ranking.append(Ranked(row["key"], url, row["wastedGpuHours"]))
     ranking.sort(key=lambda ranked: ranked.hours, reverse=True)
     return ranking[:RANKING_ROWS]
 

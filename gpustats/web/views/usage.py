@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from datetime import date, timedelta
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -12,44 +13,96 @@ from gpustats.ledger.consistency import one_state
 from gpustats.lib import times
 from gpustats.reports import params, usage
 from gpustats.reports.errors import Problem
-from gpustats.web import charts, ranges
+from gpustats.web import charts, inputs, ranges
 from gpustats.web.pages import history_page
+from gpustats.web.range_form import RangeForm
+from gpustats.web.templatetags.figures import link
 
-GROUPS = {"account": "Account", "user": "User", "partition": "Partition", "model": "GPU model", "job": "Job"}
+GROUPS = {
+    "account": "Account",
+    "user": "User",
+    "partition": "Partition",
+    "model": "GPU model",
+    "node": "Node",
+    "job": "Job",
+}
+PRESETS = ("1d", "today", "7d", "30d", "365d", "this-month", "last-month")
 NARROWED_BY = [field.name for field in fields(job_search.JobFilter) if field.name not in ("start", "end")]
 MOST_ROWS = 200
 FEWEST_CHART_DAYS = 30  # where the range has them, so that a short history is not a few huge bars
+
+Filters = dict[str, list[str]]  # as they are in the URL
+
+
+class ShownFilter(NamedTuple):
+    label: str
+    values: list[str]
+    error: str
 
 
 @history_page
 @one_state()
 def usage_page(request: HttpRequest, caller: Caller) -> HttpResponse:
-    asked = params.UsageParams.read(request.GET)
-    by = asked["by"]
-    period = ranges.chosen(request, asked, default="30d", offered=("1d", "7d", "30d", "365d"))
+    typed_in = inputs.read(request, params.FilterParams, also_known=("range", "by"))
+    form = RangeForm(typed_in, default="30d", offered=PRESETS)
+    by = form.typed("by").lower() or "account"
     if by not in GROUPS:
-        raise Problem(400, f"by: It must be one of {', '.join(GROUPS)}.")
-    chosen = replace(params.to_filter(asked), start=period.start, end=period.end)
-    day_lines = usage.read_lines(caller, chosen, "day")
-    lines = usage.read_lines(caller, chosen, by)
-    rows = usage.largest_rows(lines, by, MOST_ROWS)
-    narrowed = {name: request.GET[name] for name in NARROWED_BY if request.GET.get(name)}
+        form.refuse("by", f"Usage cannot be shown by {by[:40]!r}. Choose one of these")
+    filters = {name: values for name, values in typed_in.typed.items() if name in NARROWED_BY}
     context = {
-        "range": period,
+        "inputs": typed_in,
+        "form": form,
         "groups": GROUPS,
         "by": by,
+        "filters": _shown_filters(filters, form.errors),
+        "clusters": job_search.cluster_names() if caller.sees_everything else [],
+    }
+    if not form.errors:
+        try:
+            context |= _figures(caller, form, filters, by)
+        except Problem as too_long:
+            form.refuse("from", str(too_long.detail))
+    return render(request, "usage.html", context, status=typed_in.status)
+
+
+def _shown_filters(filters: Filters, errors: dict[str, str]) -> list[ShownFilter]:
+    return [
+        ShownFilter(label=name.replace("_", " ").capitalize(), values=values, error=errors.get(name, ""))
+        for name, values in filters.items()
+    ]
+
+
+def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict[str, Any]:
+    chosen = replace(params.to_filter(form.inputs.asked), start=form.range.start, end=form.range.end)
+    scope = {**form.range.query, **filters}
+    day_lines = usage.read_lines(caller, chosen, "day")
+    lines = usage.read_lines(caller, chosen, by)
+    largest, rest = usage.split_largest(lines, MOST_ROWS)
+    total = usage.total(lines)
+    total["jobs"] = usage.count_jobs(caller, chosen, lines)
+    context = {
+        "scope": scope,
         "heading": GROUPS[by],
         "usage": usage.shape_of_lines(day_lines, "day"),
-        "rows": rows,
-        "left_out": len(lines) - len(rows),
-        "has_cost": any(row["cost"] is not None or row["unpricedGpuHours"] for row in rows),
-        "narrowed": narrowed,
-        "scope": period.query | narrowed,
-        "clusters": job_search.cluster_names() if caller.sees_everything else [],
-        "trend": _trend(usage.hours_by_day(day_lines), period),
-        "total": usage.total(day_lines),
+        "trend": _trend(usage.hours_by_day(day_lines), form.range),
+        "rows": [{**row, "url": _drill_down(scope, by, row["key"])} for row in usage.rows(largest, by)],
+        "left_out": len(rest),
+        "rest": usage.total(rest),
+        "total": total,
+        "has_cost": total["cost"] is not None or bool(total["unpricedGpuHours"]),
     }
-    return render(request, "usage.html", context)
+    if nodes := filters.get("node"):
+        node_lines = lines if by == "node" else usage.read_lines(caller, chosen, "node")
+        context["nodes"] = ", ".join(nodes)
+        context["node_share"] = usage.node_share(node_lines, nodes)
+    return context
+
+
+def _drill_down(scope: dict[str, Any], by: str, key: str) -> str:
+    """Returns the URL of the jobs that add up to a row. A node's row has none, as `node` chooses whole jobs."""
+    if by in ("job", "node"):
+        return ""
+    return link("usage", scope, {by: key or "-"}, by="job")
 
 
 def _trend(hours_by_day: dict[date, usage.DayHours], period: ranges.Range) -> charts.Chart | None:
