@@ -14,7 +14,7 @@ from gpustats.ledger.models import Job
 from gpustats.reports import job_totals, params
 from gpustats.reports.jobs import costliest_findings, job_shapes, matching, sparklines
 from gpustats.reports.known_values import known_values
-from gpustats.web import inputs, job_filters
+from gpustats.web import inputs, job_filters, ranges
 from gpustats.web.pages import history_page, is_htmx
 
 JOBS_PER_PAGE = 50
@@ -81,7 +81,7 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
     csv_query = {name: values for name, values in typed_in.typed.items() if name in FILTER_NAMES}
     return {
         **table(shown, ordering, findings),
-        "chosen": chosen,
+        "dates": _dates(chosen),
         "total": job_totals.recoverable_hours(jobs, findings) if findings else job_totals.wasted_hours(caller, chosen),
         "count": shown_count,
         "count_is_cut": count > shown_count,
@@ -91,6 +91,17 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
         "next": page + 1 if page_end < shown_count else None,
         "csv": csv_query | {"ordering": [ordering]},
     }
+
+
+def _dates(chosen: job_search.JobFilter) -> str:
+    """Returns the range in words, or "" if there is none."""
+    if chosen.start is not None and chosen.end is not None:
+        return ranges.Range(chosen.start, chosen.end).dates
+    if chosen.start is not None:
+        return f"since {ranges.write_start(chosen.start)}"
+    if chosen.end is not None:
+        return f"up to {ranges.write_end(chosen.end)}"
+    return ""
 
 
 def table(jobs: list[Job], ordering: str = "", findings: Sequence[str] = ()) -> dict[str, Any]:
