@@ -1,7 +1,9 @@
 """/api/v1/jobs"""
 
 from typing import TypedDict
+from urllib.parse import urljoin
 
+from django.conf import settings
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,6 +21,13 @@ class Page(TypedDict):
     next: str | None
 
 
+def _public_url(request: Request) -> str:
+    """Returns the request's address as its caller knows it. A proxy may pass on another host or port."""
+    if settings.SITE_URL:
+        return urljoin(settings.SITE_URL, request.get_full_path())
+    return request.build_absolute_uri()
+
+
 class JobListView(APIView):
     @described("listJobs", params.ListParams, Page, csv=True)
     def get(self, request: Request) -> HttpResponseBase:
@@ -30,7 +39,7 @@ class JobListView(APIView):
         results, next_cursor = jobs.list_page(caller, asked)
         page: Page = {"results": results, "next": None}
         if next_cursor:
-            page["next"] = replace_query_param(request.build_absolute_uri(), "cursor", next_cursor.encode())
+            page["next"] = replace_query_param(_public_url(request), "cursor", next_cursor.encode())
         return Response(page)
 
 

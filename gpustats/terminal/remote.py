@@ -16,9 +16,10 @@ class Remote(Source):
     def __init__(self, url: str, token: str) -> None:
         parts = urlsplit(url)
         path = parts.path.rstrip("/")
-        _credentials, _, host = parts.netloc.rpartition("@")
+        credentials, _, host = parts.netloc.rpartition("@")
         self.url = f"{parts.scheme}://{parts.netloc}{path}"
         self.name = f"{parts.scheme}://{host}{path}"  # for messages
+        self.has_credentials = bool(credentials)
         self.session = requests.Session()
         self.session.trust_env = False  # a login node's proxy is for the internet, and must not see the token
         self.session.verify = os.environ.get("SSL_CERT_FILE") or True
@@ -54,11 +55,26 @@ class Remote(Source):
         if reply.is_redirect:
             target, _, _query = reply.headers["Location"].partition("?")
             return UserError(f"{self.name} redirects to {target}", "give the address of gpustats itself")
-        error_type = Unavailable if reply.status_code >= 500 else UserError
         if not message:
-            return error_type(
-                f"{self.name} answered {reply.status_code}, and not as gpustats does", "check the address"
-            )
+            return self._proxy_refusal(reply.status_code)
+        error_type = Unavailable if reply.status_code >= 500 else UserError
         if reply.status_code in (401, 403):
             return UserError(str(message).rstrip("."), "ask an admin for another GPUSTATS_TOKEN")
         return error_type(str(message))
+
+    def _proxy_refusal(self, status: int) -> UserError:
+        """Explains an answer that is not gpustats', and so is from a proxy in front of it, or from another site."""
+        proxy = f"A proxy at {self.name}"
+        if status == 401 and self.has_credentials:
+            return UserError(f"{proxy} refused the user name and password in the address (401)", "correct them")
+        if status == 401:
+            return UserError(
+                f"{proxy} asks for its own sign-in (401), so your token did not reach gpustats",
+                "ask an admin to let /api/ through, or for basic auth put user:password@ in the address",
+            )
+        if status == 403:
+            return UserError(f"{proxy} refused the request (403)", "ask an admin to let /api/ through")
+        if status in (502, 503, 504):
+            return Unavailable(f"{proxy} answered {status}, as gpustats is not answering it", "check that it runs")
+        error_type = Unavailable if status >= 500 else UserError
+        return error_type(f"{self.name} answered {status}, and not as gpustats does", "check the address")
