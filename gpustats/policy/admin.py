@@ -7,7 +7,8 @@ from gpustats.policy.models import Action
 
 @admin.register(Action)
 class ActionAdmin(ReadOnlyAdmin):
-    list_display = fields = ("when", "by", "step", "display_id", "cluster", "user", "channel", "outcome", "detail")
+    fields = ("when", "by", "step", "display_id", "cluster", "user", "channel", "outcome", "reason")
+    list_display = fields
     list_filter = ["step", "channel", "outcome"]
     search_fields = ["=display_id", "=raw_id", "=user", "=actor"]
     ordering = ["-id"]
@@ -18,3 +19,6 @@ class ActionAdmin(ReadOnlyAdmin):
 
     def by(self, action: Action) -> str:
         return action.actor or "the policy"
+
+    def reason(self, action: Action) -> str:
+        return action.detail

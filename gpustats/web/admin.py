@@ -6,5 +6,17 @@ from gpustats.lib.readonly_admin import ReadOnlyAdmin
 
 @admin.register(LogEntry)
 class ChangeAdmin(ReadOnlyAdmin):
-    list_display = ["action_time", "user", "action_flag", "content_type", "object_repr", "get_change_message"]
+    list_display = fields = ("action_time", "user", "action_flag", "kind", "item", "change")
     list_filter = ["action_flag"]
+    list_select_related = ["user", "content_type"]
+
+    @admin.display(ordering="content_type")
+    def kind(self, entry: LogEntry) -> str | None:
+        return entry.content_type.name if entry.content_type else None
+
+    @admin.display(ordering="object_repr")
+    def item(self, entry: LogEntry) -> str:
+        return entry.object_repr
+
+    def change(self, entry: LogEntry) -> str:
+        return entry.get_change_message()
