@@ -12,6 +12,7 @@ from gpustats.accounting.levels import LEVELS
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from gpustats.reports.job_runs import Stretch
 
 MOST_DEVICE_LINES = 8  # a job with more devices gets the highest, the mean and the lowest
 
@@ -56,10 +57,20 @@ def device_label(series: DeviceSeries) -> str:
     return f"{series.device.node}:{series.device.name}"
 
 
-def heat_map(timeline: JobTimeline) -> Chart:
-    rows = [line(device_label(series), series.values[Channel.UTILIZATION].round()) for series in timeline.devices]
+def heat_map(timeline: JobTimeline, waits: list[Stretch], runs_elsewhere: list[list[Stretch]]) -> Chart:
+    """Returns a row for each device. Its `gaps` explain the times without a value that were not unmeasured."""
+    rows = []
+    for series, elsewhere in zip(timeline.devices, runs_elsewhere, strict=True):
+        row = line(device_label(series), series.values[Channel.UTILIZATION].round())
+        row["gaps"] = [_gap(stretch, "waiting", colour="waiting") for stretch in waits]
+        row["gaps"] += [_gap(stretch, "not held", colour="free") for stretch in elsewhere]
+        rows.append(row)
     title = "Utilization of each GPU"
     return chart("heat", title, "%", timeline.times, rows, step=timeline.step * 60, levels=list(LEVELS))
+
+
+def _gap(stretch: Stretch, label: str, colour: str) -> dict[str, Any]:
+    return {"start": stretch.start, "end": stretch.end, "label": label, "colour": colour}
 
 
 def job_charts(timeline: JobTimeline) -> list[Chart]:

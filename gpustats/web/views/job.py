@@ -11,7 +11,7 @@ from gpustats.access.callers import Caller
 from gpustats.accounting.gpu_models import PEAK_PRECISION
 from gpustats.ledger import job_search
 from gpustats.ledger.models import Job
-from gpustats.reports import jobs, params
+from gpustats.reports import job_runs, jobs, params
 from gpustats.reports.errors import Problem
 from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
@@ -19,7 +19,6 @@ from gpustats.web import charts
 from gpustats.web.pages import history_page, is_htmx
 from gpustats.web.views import cancel
 from gpustats.web.views.jobs import table
-from jobs.models import Run
 
 MOST_CHART_POINTS = 480
 
@@ -38,31 +37,28 @@ HOST_CHARTS = (
 )
 
 
-class Phase(NamedTuple):
-    state: str
-    start: float
-    end: float | None = None  # None for a final state
-    note: str = ""
-
-    @property
-    def seconds(self) -> float | None:
-        return None if self.end is None else self.end - self.start
-
-
 @vary_on_headers("HX-Request")
 @history_page
 def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     job = jobs.visible_job(caller, our_id)
     timeline = jobs.read_timeline(job, MOST_CHART_POINTS)
+    runs = job_search.runs_of(job)
+    shape = jobs.detail(job, timeline)
     context: dict[str, Any] = {
-        "job": jobs.detail(job, timeline),
+        "job": shape,
         "label": job.label,
-        "phases": _phases(job),
+        "phases": job_runs.phases(job, runs),
+        "cpu": job_runs.cpu_use(runs),
+        "fullest_run": _fullest_run(shape["runs"]),
         "xids": timeline.xids,
         **cancel.context(caller, job),
     }
     if timeline.devices:
-        context["heat"] = charts.heat_map(timeline)
+        waits = job_runs.waits(runs)
+        runs_elsewhere = job_runs.runs_elsewhere(runs, timeline)
+        context["has_waits"] = bool(waits)
+        context["has_moved"] = any(runs_elsewhere)
+        context["heat"] = charts.heat_map(timeline, waits, runs_elsewhere)
         context["charts"] = charts.job_charts(timeline)
         context["precision"] = PEAK_PRECISION
         context["tflops"] = None if job.is_shared else charts.estimated_tflops(timeline)
@@ -70,27 +66,10 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     return render(request, template, context)
 
 
-def _phases(job: Job) -> list[Phase]:
-    """Returns Slurm's states in order; without Slurm, what the samples show."""
-    phases = []
-    for run in job_search.runs_of(job):
-        phases += _run_phases(run)
-    if not phases:
-        phases.append(Phase("RUNNING", job.start, job.end))
-        if job.is_complete:
-            phases.append(Phase("ENDED", job.end))
-    return phases
-
-
-def _run_phases(run: Run) -> list[Phase]:
-    known_until = run.end or run.seen_at
-    phases = [Phase("PENDING", run.submit, run.start or known_until)]
-    if run.start:
-        phases.append(Phase("RUNNING", run.start, known_until, note=run.nodes))
-    if run.end:
-        note = "" if run.exit_code in ("", "0:0") else f"exit {run.exit_code}"
-        phases.append(Phase(run.state, run.end, note=note))
-    return phases
+def _fullest_run(runs: list[jobs.RunShape]) -> jobs.RunShape | None:
+    """Returns the run that used most of its memory, since a request must be enough for every run."""
+    reported = [run for run in runs if run["memoryEfficiencyPct"] is not None]
+    return max(reported, key=lambda run: run["memoryEfficiencyPct"] or 0, default=None)
 
 
 @history_page

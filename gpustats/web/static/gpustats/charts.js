@@ -119,6 +119,23 @@ function heat(spec) {
   const rowHeight = Math.max(3, Math.min(24, Math.floor(420 / rows)));
   const fills = [0, 1, 2, 3, 4].map((level) => colour(`level-${level}`));
   const [unknown, divider] = [hatching(), colour("card")];
+  const gapFills = { waiting: colour("waiting"), free: colour("free") };
+  const gapAt = (device, at) => {
+    const middle = spec.times[at] + spec.step / 2;
+    // The first and the last bucket may lie mostly outside the job.
+    const margin = at === 0 || at === spec.times.length - 1 ? spec.step : 0;
+    return device.gaps.find((gap) => gap.start - margin <= middle && middle < gap.end + margin);
+  };
+  const fillAt = (device, at) => {
+    const value = device.values[at];
+    if (value == null) return gapFills[gapAt(device, at)?.colour] ?? unknown;
+    return fills[spec.levels.filter((step) => value >= step).length];
+  };
+  const textAt = (device, at) => {
+    const value = device.values[at];
+    if (value == null) return gapAt(device, at)?.label ?? "unmeasured";
+    return withUnit(value, "%");
+  };
   const nodeOf = (row) => spec.series[row]?.label.replace(/:[^:]*$/, "");
   const nodeStarts = [...spec.series.keys()].filter((row) => nodeOf(row) !== nodeOf(row - 1));
   // Thin rows are labelled by node, and no closer together than the text is high.
@@ -129,8 +146,8 @@ function heat(spec) {
     const edges = [...spec.times, spec.times.at(-1) + spec.step].map((time) => Math.round(plot.valToPos(time, "x", true)));
     spec.series.forEach((device, row) => {
       const [top, bottom] = [row, row + 1].map((edge) => Math.round(plot.valToPos(edge, "y", true)));
-      device.values.forEach((value, at) => {
-        plot.ctx.fillStyle = value == null ? unknown : fills[spec.levels.filter((step) => value >= step).length];
+      device.values.forEach((_, at) => {
+        plot.ctx.fillStyle = fillAt(device, at);
         plot.ctx.fillRect(edges[at], top, edges[at + 1] - edges[at], bottom - top);
       });
       plot.ctx.fillStyle = divider;
@@ -142,7 +159,7 @@ function heat(spec) {
     const device = spec.series[Math.floor(plot.posToVal(plot.cursor.top, "y"))];
     const at = Math.floor((plot.posToVal(plot.cursor.left, "x") - spec.times[0]) / spec.step);
     const shown = device && spec.times[at] && plot.over.matches(":hover");
-    readout.textContent = shown ? `${device.label} at ${clock.format(spec.times[at] * 1000)}: ${device.values[at] == null ? "unmeasured" : withUnit(device.values[at], "%")}` : "";
+    readout.textContent = shown ? `${device.label} at ${clock.format(spec.times[at] * 1000)}: ${textAt(device, at)}` : "";
   };
   const valueAxis = {
     size: Math.min(140, 14 + 6.6 * Math.max(...labelled.map((row) => label(row).length))),
