@@ -1,4 +1,4 @@
-// What pages do besides showing HTML: the job modal, live refreshes, hover cards and the theme switch.
+// What pages do besides showing HTML: the job modal, live refreshes and the theme switch.
 import { drawAll } from "./charts.js";
 
 const modal = document.getElementById("modal");
@@ -49,7 +49,6 @@ Idiomorph.defaults.callbacks.beforeNodeMorphed = (old, fresh) => {
   else if (!(old.hasAttribute?.("data-keep") && fresh.hasAttribute?.("data-keep"))) return true;
   return false;
 };
-Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name, old) => !(name === "class" && old.matches(".node.dismissed"));
 
 const offline = document.getElementById("offline");
 document.addEventListener("htmx:beforeRequest", (event) => {
@@ -64,27 +63,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   const isWanted = event.detail.pathInfo.requestPath.endsWith(`/${new URL(location).searchParams.get("job")}`);
   Object.assign(event.detail, { shouldSwap: isWanted, isError: false });
 });
-document.addEventListener("htmx:afterSettle", (event) => {
-  drawAll();
-  if (event.target.id === "live") document.querySelectorAll(".node:is(:hover, :focus-within)").forEach((node) => htmx.trigger(node, "reload-card"));
-  if (event.target.matches(".hover")) {
-    const room = document.documentElement.clientWidth - event.target.parentElement.getBoundingClientRect().left;
-    event.target.style.left = `${Math.min(0, room - event.target.offsetWidth - 12)}px`;
-    // Only as it opens by touch or keyboard: a passing mouse or a refresh must not move the page.
-    if (event.detail.requestConfig.triggeringEvent.type === "focus") event.target.scrollIntoView({ block: "nearest" });
-  }
-});
-
-document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") document.querySelectorAll(".node:is(:hover, :focus-within)").forEach((node) => node.classList.add("dismissed"));
-});
-for (const name of ["click", "focusin", "mouseover"]) {
-  document.addEventListener(name, (event) => {
-    const tile = event.target.closest?.(".tile");
-    tile?.parentElement.classList.remove("dismissed");
-    if (name === "click") tile?.focus(); // Safari does not focus a button that is tapped
-  });
-}
+document.addEventListener("htmx:afterSettle", () => drawAll());
 
 document.querySelector("[data-submit-on-change]")?.addEventListener("change", (event) => {
   if (event.target.matches("select, [type=checkbox]")) event.currentTarget.requestSubmit();
