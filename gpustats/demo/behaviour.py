@@ -9,6 +9,8 @@ from gpustats.demo.run import Kind, Run
 from gpustats.demo.series import Floats, Mask, noise
 
 XID_ECC_ERROR = 48
+EXPORTER_RESTART_SECONDS = 3600
+EXPORTER_LIFE_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,8 @@ def waiting_for_data(run: Run, times: Floats) -> Mask:
 def exporter_down(run: Run, times: Floats) -> Mask:
     """Marks the outage of the node's exporter that leaves a run with low coverage."""
     return (times >= run.during(0.15)) & (times < run.during(0.8)) & (run.kind is Kind.LOW_COVERAGE)
+
+
+def exporter_crashed(times: Floats) -> Mask:
+    """Marks when an exporter that keeps crashing is dead. It must live now and then, or no history would show it."""
+    return times % EXPORTER_RESTART_SECONDS >= EXPORTER_LIFE_SECONDS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpustats.demo.behaviour import Load, exporter_down, load
+from gpustats.demo.behaviour import Load, exporter_crashed, exporter_down, load
 from gpustats.demo.hardware import CLUSTER, Device, Node
 from gpustats.demo.run import Run
 from gpustats.demo.series import Floats, Mask, Series, noise, scrape_times, scraped
@@ -15,6 +15,8 @@ def publish(node: Node, runs: list[Run], day: int) -> Iterator[Series]:
     target = {"cluster": CLUSTER, "instance": f"{node.name}:9400", "job": "dcgm_exporter"}
     times = scrape_times(target["instance"], day)
     up = np.ones(len(times), dtype=np.bool_)
+    if node.exporter_crashes:
+        up &= ~exporter_crashed(times)
     for run in runs:
         up &= ~exporter_down(run, times)
     yield from scraped(target, times, {"up": up.astype(np.float64)}, np.ones_like(up))

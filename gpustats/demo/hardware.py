@@ -40,6 +40,7 @@ class Node:
     memory_gib: int
     mig: tuple[Mig, ...] = ()  # how each card is cut
     has_hooks: bool = True
+    exporter_crashes: bool = False  # soon after each hourly restart
     scratch_free: float = 0.6
 
     def card(self, index: int) -> tuple["Device", ...]:
@@ -95,6 +96,7 @@ NODES = (
     Node("gpu06", "a100", A100, cards=8, cores=128, memory_gib=1024, scratch_free=0.02),
     Node("gpu07", "a100", A100, cards=8, cores=128, memory_gib=1024),
     Node("gpu08", "a100", A100, cards=8, cores=128, memory_gib=1024),
+    Node("gpu09", "a100", A100, cards=4, cores=64, memory_gib=512, exporter_crashes=True),
     Node("mig01", "mig", A100, cards=4, cores=64, memory_gib=512, mig=MIG_LAYOUT),
     Node("viz01", "interactive", L4, cards=8, cores=64, memory_gib=256),
     Node("dev01", "dev", L40S, cards=4, cores=32, memory_gib=256, has_hooks=False),

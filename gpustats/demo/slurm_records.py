@@ -1,8 +1,12 @@
 """Simulated runs as slurmrestd v0.0.38 describes them at a given moment."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ClusterShell.NodeSet import NodeSet
+from ClusterShell.RangeSet import RangeSet
 
 from gpustats.demo.hardware import CLUSTER, Node
 from gpustats.demo.run import Kind, Run
@@ -19,17 +23,33 @@ TRES_IDS |= {f"gres/{name}": number for number, name in enumerate(GRES, 1001)}
 def queue(now: int) -> list[Json]:
     """Returns what /slurm knows: the latest run of each waiting, running or just finished job."""
     latest = {run.job_id: run for run in runs_between(now - MIN_JOB_AGE_SECONDS, now)}
-    return [_queued(run, now) for run in latest.values()]
+    return [_queued(run, tasks, now) for run, tasks in _records(latest.values(), now)]
 
 
 def history(start: int, end: int, now: int) -> list[Json]:
     """Returns what /slurmdb knows: every run that waited or ran in the range."""
     if start > min(end, now):
         return []
-    return [_accounted(run, now) for run in runs_between(start, min(end, now))]
+    runs = runs_between(start, min(end, now))
+    return [_accounted(run, tasks, now) for run, tasks in _records(runs, now)]
 
 
-def _queued(run: Run, now: int) -> Json:
+def _records(runs: Iterable[Run], now: int) -> Iterator[tuple[Run, list[int]]]:
+    """Yields each run that has a record, with the waiting tasks that it stands for.
+
+    An array's waiting tasks share one record, under the id of the last of them.
+    """
+    waiting_tasks = defaultdict(list)
+    for run in runs:
+        if run.task is None or now >= run.start:
+            yield run, []
+            continue
+        waiting_tasks[run.array_id].append(run.task)
+        if run.job_id == run.array_id:
+            yield replace(run, task=None), waiting_tasks[run.array_id]
+
+
+def _queued(run: Run, waiting_tasks: list[int], now: int) -> Json:
     state = _state(run, now)
     started = state != "PENDING"
     tres = _tres_text(_tres(run))
@@ -38,7 +58,7 @@ def _queued(run: Run, now: int) -> Json:
         "job_id": run.job_id,
         "array_job_id": run.array_id,
         "array_task_id": run.task,
-        "array_task_string": "",
+        "array_task_string": str(RangeSet.fromlist(map(str, waiting_tasks))),
         "het_job_id": 0,
         "het_job_offset": 0,
         "cluster": CLUSTER,
@@ -69,7 +89,7 @@ def _queued(run: Run, now: int) -> Json:
     }
 
 
-def _accounted(run: Run, now: int) -> Json:
+def _accounted(run: Run, waiting_tasks: list[int], now: int) -> Json:
     state = _state(run, now)
     started = now >= run.start
     ended = now >= run.end
@@ -97,7 +117,7 @@ def _accounted(run: Run, now: int) -> Json:
     }
     return {
         "job_id": run.job_id,
-        "array": {"job_id": run.array_id, "task": None, "task_id": run.task},
+        "array": {"job_id": run.array_id, "task": _bit_mask(waiting_tasks), "task_id": run.task},
         "het": {"job_id": 0, "job_offset": None},
         "cluster": CLUSTER,
         "name": run.name,
@@ -115,6 +135,12 @@ def _accounted(run: Run, now: int) -> Json:
         "tres": {"allocated": _tres_list(tres) if started else [], "requested": _tres_list(tres)},
         "steps": [step] if started else [],
     }
+
+
+def _bit_mask(tasks: list[int]) -> str | None:
+    if not tasks:
+        return None
+    return f"0x{sum(2**task for task in tasks):X}"
 
 
 def _state(run: Run, now: int) -> str:

@@ -41,6 +41,7 @@ class Lane:
     opener: Kind = Kind.HEALTHY  # starts every block, so that each kind is sure to appear
     period: int = 8 * HOUR  # of a block
     pause: int = 900  # mean seconds that the devices stay free between jobs
+    has_backlog: bool = False  # the opener fills its block, and the next one is already waiting
 
 
 def _lanes() -> tuple[Lane, ...]:
@@ -61,7 +62,9 @@ def _lanes() -> tuple[Lane, ...]:
         Lane(on["gpu08"][4:], Kind.ARRAY),
         *(Lane((device,), pause=HOUR) for device in on["mig01"]),
         *(Lane((device,), Kind.SHARED, pause=HOUR) for device in on["viz01"][:3] * 3),
-        *(Lane((device,), pause=2 * HOUR) for device in on["viz01"][3:]),
+        *(Lane((device,), pause=2 * HOUR) for device in on["viz01"][3:6]),
+        Lane(on["viz01"][6:], Kind.ARRAY, period=4 * HOUR, has_backlog=True),
+        Lane(on["gpu09"], period=16 * HOUR, pause=300),
         Lane(on["dev01"][:2], pause=HOUR),
         Lane(on["dev01"][2:], pause=2 * HOUR),
     )
@@ -83,7 +86,7 @@ def runs_between(start: float, end: float) -> list[Run]:
 def example_run(now: float) -> Run:
     """Returns a well measured, running job to show a newcomer."""
     unreliable = {lane.devices[0].node for lane in LANES if lane.opener is Kind.LOW_COVERAGE}
-    measured = {node for node in NODES if node.has_hooks} - unreliable
+    measured = {node for node in NODES if node.has_hooks and not node.exporter_crashes} - unreliable
     candidates = [run for run in runs_between(now, now) if run.start <= now and run.nodes[0] in measured]
 
     def preference(run: Run) -> tuple[bool, bool, int]:
@@ -133,6 +136,10 @@ def _block(lane_number: int, block: int) -> list[Run]:
     lane = LANES[lane_number]
     rng = Random(f"{lane_number}/{block}")
     start = _offset(lane_number) + block * lane.period
+    if lane.has_backlog:
+        runs = _submit(rng, lane.opener, lane.devices, start, start + lane.period)
+        submit = start - LONGEST_WAIT_SECONDS
+        return [replace(run, first_submit=submit, submit=submit) for run in runs]
     middle = start + int(lane.period * rng.uniform(0.22, 0.42))
     opening = _submit(rng, lane.opener, lane.devices, start + rng.randint(20, 60), middle)
     return [*opening, *_fill(rng, lane, lane.devices, middle, start + lane.period)]
@@ -168,7 +175,9 @@ def _submit(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, en
         return list(_tasks(rng, run))
     if kind is Kind.REQUEUED:
         cut = int(run.during(rng.uniform(0.3, 0.5)))
-        again = replace(run, submit=cut, start=cut + rng.randint(600, 1200), restarts=1)
+        # While it waits again, its user moves it to another account.
+        next_account = ACCOUNTS[(ACCOUNTS.index(run.account) + 1) % len(ACCOUNTS)]
+        again = replace(run, submit=cut, start=cut + rng.randint(600, 1200), restarts=1, account=next_account)
         return [replace(run, end=cut, final_state="REQUEUED"), again]
     return [run]
 

@@ -24,6 +24,7 @@ from gpustats.demo.run import Kind
 from gpustats.demo.series import DAY
 from gpustats.demo.simulation import samples
 from gpustats.demo.workload import HOUR, IDS_PER_HOUR, LANES, example_run, runs_between
+from jobs.arrays import waiting_id
 from tests.support.demo import demo, options
 from tests.support.product import PROGRAM, iso
 from tests.support.services import LOCAL, free_port
@@ -190,6 +191,34 @@ def test_slurm_tells_a_requeued_job_as_it_unfolds():
     assert states(again.end + HOUR) == ([], ["REQUEUED", again.final_state])
 
 
+def test_a_requeued_job_moves_to_another_account():
+    run = first(Kind.REQUEUED)
+    records = [job for job in slurm_records.history(T - DAY, T + 2 * DAY, T + 2 * DAY) if job["job_id"] == run.job_id]
+    assert len({job["account"] for job in records}) == 2
+    assert {job["user"] for job in records} == {run.user}
+
+
+def test_an_array_is_always_waiting_and_its_waiting_tasks_are_one_record():
+    for now in range(T, T + DAY, 1234):
+        waiting = defaultdict(list)
+        for run in runs_between(now, now):
+            if run.task is not None and now < run.start:
+                waiting[run.array_id].append(run.task)
+        expected = {array_id: f"{array_id}_[{tasks[0]}-{tasks[-1]}]" for array_id, tasks in waiting.items()}
+        queued = [job for job in slurm_records.queue(now) if job["array_job_id"] and job["job_state"] == "PENDING"]
+        accounted = [job for job in slurm_records.history(now, now, now) if job["array"]["task"]]
+        assert expected
+        assert {job["job_id"]: waiting_id(job["job_id"], job["array_task_string"]) for job in queued} == expected
+        assert {job["job_id"]: waiting_id(job["job_id"], job["array"]["task"]) for job in accounted} == expected
+
+
+def test_one_exporter_is_dead_but_for_three_minutes_of_each_hour():
+    on_node = [series for series in samples(T, T + HOUR) if series.labels["instance"] == "gpu09:9400"]
+    (up,) = [series for series in on_node if series.labels["__name__"] == "up"]
+    assert up.values.tolist() == [1] * 6 + [0] * 114
+    assert max(series.times[-1] for series in on_node if series is not up) < T + 210
+
+
 def test_the_slurm_stand_in_serves_its_jobs_to_the_holder_of_the_token():
     now = int(time.time())
     with slurmrestd.serving(now - DAY) as settings:
@@ -205,7 +234,9 @@ def test_the_slurm_stand_in_serves_its_jobs_to_the_holder_of_the_token():
         assert f"gres/gpu={len(run.devices)}," in job["tres_alloc_str"]
         window = urllib.parse.urlencode({"start_time": iso(now - 2 * HOUR)[:-1], "end_time": iso(now - HOUR)[:-1]})
         listed = [job["job_id"] for job in get(f"/slurmdb/v0.0.38/jobs?{window}")["jobs"]]
-        assert listed == [run.job_id for run in runs_between(now - 2 * HOUR, now - HOUR)]
+        runs = runs_between(now - 2 * HOUR, now - HOUR)
+        assert [run.job_id for run in runs if run.job_id in listed] == listed
+        assert {run.job_id for run in runs if run.task is None or run.start <= now} <= set(listed)
         with pytest.raises(urllib.error.HTTPError, match="401"):
             get("/slurm/v0.0.38/jobs", token="wrong")
         with pytest.raises(urllib.error.HTTPError, match="400"):
@@ -238,7 +269,7 @@ def test_the_demo_serves_the_simulated_cluster_stops_cleanly_and_starts_again(tm
         run
         for run in runs_between(now - 3 * HOUR, now)
         if now - 2.8 * HOUR < run.start and run.end < now - 300 and run.kind is Kind.HEALTHY
-        if run.nodes[0].name not in ("gpu08", "dev01")  # one has outages, the other no job labels
+        if run.nodes[0].name not in ("gpu08", "gpu09", "dev01")  # they have outages, or no job labels
     ]
     assert finished
 
@@ -252,6 +283,7 @@ def test_the_demo_serves_the_simulated_cluster_stops_cleanly_and_starts_again(tm
 
     with demo(3, tmp_path, **theirs) as running:
         check_figures(running)
+        assert any("_[" in job["displayId"] for job in running.get("/api/v1/jobs?state=PENDING")["results"])
         paths = re.findall(rf"curl .* '{running.url}(/.*)'", running.output)
         assert len([running.get(path) for path in paths]) == 4
         eventually(lambda: running.get(paths[0])["data"]["source"] == "prometheus")
