@@ -110,6 +110,12 @@ def job_id(text: str) -> str:
     return match[1] if match else ""
 
 
+def says_no_job(labels: Labels) -> bool:
+    """Returns whether the job label is 0, which the hooks write for a free device."""
+    label = labels.get("exported_hpc_job") or labels.get("hpc_job", "")
+    return label.strip() == "0"
+
+
 @lru_cache(maxsize=16_384)
 def _node(hostname: str, instance: str) -> str:
     """Returns the node's name: the exporter's host name or, if that says nothing, the address that was scraped."""

@@ -43,6 +43,7 @@ class DeviceNow:
     job_ids: list[str]
     utilization: float | None
     memory: float | None
+    has_job_label: bool = False  # a series names a job, or says that there is none
 
 
 @dataclass
@@ -237,6 +238,7 @@ class DeviceSamples:
         self.values: dict[Metric, dict[float, float]] = {}  # the valid ones, by their time
         self.last_seen: float | None = None
         self.job_ids: set[str] = set()  # as of `last_seen`
+        self.has_job_label = False
 
     def add(self, metric: Metric, job_id: str, samples: list[dialects.Sample]) -> None:
         scale = dialects.SCALES[metric]
@@ -264,8 +266,11 @@ class DeviceSamples:
 def _to_devices(result: list[Series]) -> list[DeviceNow]:
     """Turns a query's result into devices, each with its latest jobs and the means of its valid samples."""
     by_device: dict[Device, DeviceSamples] = defaultdict(DeviceSamples)
-    for name, source, samples in dialects.identify(partitions.with_own_activity(result)):
-        by_device[source.device].add(dialects.METRICS[name], source.job_id, samples)
+    result = partitions.with_own_activity(result)
+    for series, (name, source, samples) in zip(result, dialects.identify(result), strict=True):
+        seen = by_device[source.device]
+        seen.add(dialects.METRICS[name], source.job_id, samples)
+        seen.has_job_label = seen.has_job_label or bool(source.job_id) or dialects.says_no_job(series["metric"])
 
     last_seen = {device: seen.last_seen for device, seen in by_device.items() if seen.last_seen is not None}
     last_seen_sliced: dict[tuple[str, ...], float] = {}  # by card
@@ -279,7 +284,8 @@ def _to_devices(result: list[Series]) -> list[DeviceNow]:
             continue  # its instances stand for the card
         seen = by_device[device]
         means = seen.means()
-        current.append(DeviceNow(device, sorted(seen.job_ids, key=int), _utilization(device, means), _memory(means)))
+        job_ids = sorted(seen.job_ids, key=int)
+        current.append(DeviceNow(device, job_ids, _utilization(device, means), _memory(means), seen.has_job_label))
     return current
 
 

@@ -1,54 +1,134 @@
 """The pages of nodes: the grid, the card that opens over a tile, and one node."""
 
-import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from rest_framework import serializers
 
-from gpustats.access.callers import Caller, visible_jobs
-from gpustats.ledger import job_search
-from gpustats.ledger.models import XidEvent
-from gpustats.lib import times
-from gpustats.reports import live_nodes, params
-from gpustats.telemetry.live import DeviceNow
+from gpustats.access.callers import Caller
+from gpustats.ledger.capacity import label_of
+from gpustats.reports import node_detail, node_states, params
+from gpustats.reports.node_states import DeviceState, Gap, NodeState, Use
+from gpustats.web import inputs
 from gpustats.web.pages import page
 from gpustats.web.templatetags.figures import level
 from gpustats.web.views import jobs
 
-RECENT_JOBS = 20
-RECENT_JOB_DAYS = 30
-RECENT_XIDS = 10
+
+class DeviceFilter(NamedTuple):
+    label: str
+    meaning: str
+    matches: Callable[[DeviceState], bool]
+
+
+FILTERS = {
+    "idle": DeviceFilter("Idle", "held by a job that is not using it", lambda state: state.use is Use.IDLE),
+    "free": DeviceFilter("Free", "with no job and no work", lambda state: state.use is Use.FREE),
+    "unknown": DeviceFilter("Unknown", "that may or may not be free", lambda state: state.use is Use.UNKNOWN),
+    "stale": DeviceFilter("Stale label", "whose label names a job that has left", lambda state: bool(state.stale_ids)),
+}
+GAP_LABELS = {
+    Gap.NO_PROMETHEUS: "As last captured",
+    Gap.NO_SAMPLES: "No samples: as last seen",
+    Gap.NO_LABELS: "No job labels",
+    Gap.UNLABELLED_JOB: "A job has no label",
+    Gap.MISSING_CARDS: "A GPU sends no samples",
+}
+
+
+class GridParams(params.ClusterParams):
+    search = params.Text("Words to find in the node's name, cluster or GPU model")
+    show = serializers.ChoiceField(list(FILTERS), required=False)
 
 
 class Cell(NamedTuple):
     text: str
-    colour_class: str
+    css_class: str
+
+
+class Tile(NamedTuple):
+    name: str
+    model: str
+    cells: list[Cell]
+    notes: list[str]
+
+
+class FilterLink(NamedTuple):
+    name: str
+    label: str
+    device_count: int
 
 
 @page
 def grid(request: HttpRequest, caller: Caller) -> HttpResponse:
-    tier, nodes = live_nodes.all_nodes()
-    words = params.FilterParams.read(request.GET).get("search", "").lower().split()
+    typed_in = inputs.read(request, GridParams)
+    asked = typed_in.asked
+    label = label_of(asked["cluster"]) if "cluster" in asked else None
+    tier, nodes = node_states.all_nodes(label)
+    words = asked.get("search", "").lower().split()
+    nodes = [node for node in nodes if _has_words(node, words)]
+    chosen = FILTERS.get(asked.get("show", ""))
+
     clusters = defaultdict(list)
-    for (cluster, name), devices in nodes.items():
-        model = devices[0].device.model if devices else ""
-        searched = f"{cluster} {name} {model}".lower()
-        if all(word in searched for word in words):
-            cells = [_cell(now) for now in devices]
-            clusters[cluster].append({"name": name, "model": model, "cells": cells})
-    context = {"tier": tier, "clusters": dict(clusters), "gpus": live_nodes.cards_in_use(None)}
-    return render(request, "nodes.html", context)
+    shown: list[DeviceState] = []
+    for node in nodes:
+        states = [state for state in node.devices if not chosen or chosen.matches(state)]
+        if states:
+            cells = [_cell(state, is_named=chosen is not None) for state in states]
+            clusters[node.cluster].append(Tile(node.name, node.model, cells, _notes(node)))
+            shown += states
+    instance_count = sum(bool(state.device.instance) for state in shown)
+    context = {
+        "tier": tier,
+        "inputs": typed_in,
+        "asked": asked,
+        "chosen": chosen,
+        "filters": _filter_links(nodes),
+        "clusters": dict(clusters),
+        "gpus": node_states.count_cards(nodes),
+        "shown": {"cards": len(shown) - instance_count, "instances": instance_count},
+    }
+    return render(request, "nodes.html", context, status=typed_in.status)
 
 
-def _cell(now: DeviceNow) -> Cell:
-    if now.utilization is None:
-        return Cell("?", level(None))
-    if not live_nodes.is_in_use(now):
-        return Cell("·", "free")
-    return Cell(f"{now.utilization:.0f}", level(now.utilization))
+def _has_words(node: NodeState, words: list[str]) -> bool:
+    searched = f"{node.cluster} {node.name} {node.model}".lower()
+    return all(word in searched for word in words)
+
+
+def _filter_links(nodes: list[NodeState]) -> list[FilterLink]:
+    states = [state for node in nodes for state in node.devices]
+    links = []
+    for name, device_filter in FILTERS.items():
+        links.append(FilterLink(name, device_filter.label, sum(map(device_filter.matches, states))))
+    return links
+
+
+def _notes(node: NodeState) -> list[str]:
+    notes = [GAP_LABELS[gap] for gap in node.gaps]
+    if any(state.stale_ids for state in node.devices):
+        notes.append("Stale label")
+    return notes
+
+
+def _cell(state: DeviceState, is_named: bool) -> Cell:
+    """Returns a device's cell. Where only some are shown, its place does not tell which it is, so it is named."""
+    figure = "?" if state.utilization is None else f"{state.utilization:.0f}"
+    if state.is_silent:
+        cell = Cell(figure, "level-none silent")
+    elif state.use is Use.UNKNOWN:
+        cell = Cell("?", "level-none")
+    elif state.use is Use.FREE:
+        cell = Cell("!" if state.stale_ids else "·", "free")
+    else:
+        cell = Cell(figure, level(state.utilization))
+    if is_named:
+        return cell._replace(text=f"GPU {state.device.name}")
+    return cell
 
 
 @page
@@ -58,25 +138,16 @@ def card(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    if not name:
+        return redirect("nodes")
     context = _node_context(request, caller, name)
     if settings.HISTORY_ENABLED:
-        cluster = context["cluster"]
-        recent = job_search.JobFilter(node=name, start=time.time() - RECENT_JOB_DAYS * times.DAY)
-        on_node = recent.apply(visible_jobs(caller)).filter(label__in={"", cluster})
-        newest = job_search.ordered(on_node, "-start")[:RECENT_JOBS]
-        context |= jobs.table(list(newest))
-        context["xids"] = XidEvent.objects.filter(cluster=cluster, node=name).order_by("-time")[:RECENT_XIDS]
+        context |= jobs.table(node_detail.recent_jobs(context["detail"], caller))
+        context["xids"] = node_detail.xids(context["node"])
     return render(request, "node.html", context)
 
 
 def _node_context(request: HttpRequest, caller: Caller, name: str) -> dict[str, Any]:
     wanted_cluster = params.ClusterParams.read(request.GET).get("cluster")
-    node = live_nodes.node_now(name, wanted_cluster, caller)
-    rows = []
-    for now in node.devices:
-        jobs_on_device = []
-        for raw_id in now.job_ids:
-            shown_id = raw_id if caller.sees_everything else ""
-            jobs_on_device.append({"id": shown_id, "job": node.jobs.get(raw_id)})
-        rows.append((now, jobs_on_device))
-    return {"name": name, "cluster": node.cluster, "tier": node.tier, "devices": rows, "node": node.stored}
+    detail = node_detail.read(name, wanted_cluster, caller)
+    return {"detail": detail, "node": detail.node, "has_stale_label": any(row.state.stale_ids for row in detail.rows)}

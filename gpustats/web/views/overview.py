@@ -17,7 +17,7 @@ from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
-from gpustats.reports import capacity, live_nodes, params, usage
+from gpustats.reports import capacity, node_states, params, usage
 from gpustats.web import charts, inputs, ranges
 from gpustats.web.pages import page
 from gpustats.web.range_form import RangeForm
@@ -81,7 +81,7 @@ def _figures(caller: Caller, period: ranges.Range, cluster: str | None) -> dict[
         "horizon": horizon,
         "lag": min(period.end, time.time()) - horizon,
         "total": usage.total(accounts),
-        "gpus": live_nodes.cards_in_use(None if cluster is None else label_of(cluster)),
+        "gpus": node_states.count_cards(node_states.all_nodes(None if cluster is None else label_of(cluster)).nodes),
         "now": _jobs_now(visible, cluster),
         "in_range": totals.overview(scope_of(caller), chosen),
         "capacity": _capacity(period, cluster),
