@@ -29,7 +29,10 @@ class Amounts(NamedTuple):
     @property
     def known_wasted_cost(self) -> float | None:
         """The cost of the time that was not busy, or None if there is no cost or nothing was measured."""
-        return max(self.wasted_cost, 0) if self.priced and self.gpu else None
+        if not self.priced or not (self.gpu or self.wasted_cost):
+            return None
+        # A job's last reading outlasts its allocation, and a range may hold those few seconds alone.
+        return min(max(self.wasted_cost, 0), self.cost)
 
     @property
     def known_unpriced(self) -> float | None:

@@ -1,6 +1,7 @@
 """Cuts jobs' GPU time into entries that each have one owner, model, price and period."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +13,7 @@ from django.db.models.functions import Greatest, Least
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, job_search
 from gpustats.ledger.models import Hold, Job, Measurement
-from gpustats.ledger.usage import owners
+from gpustats.ledger.usage import owners, waste
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.owners import Owner
 from gpustats.ledger.usage.prices import PriceList
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     node: str  # "" unless asked for
     since: float  # the start of its period
     amounts: Amounts
+    run_id: int | None
 
 
 def entries_between(
@@ -38,10 +40,28 @@ def entries_between(
     price_changes = [moment for moment in prices.changes if edges[0] < moment < edges[-1]]
     edges = sorted({*edges, *price_changes})
     facts = _JobFacts(jobs.filter(job_search.overlapping(edges[0], edges[-1])), edges)
+    entries = _entries(facts, edges, prices, by_node)
+    yield from _with_waste_within_cost(entries) if by_node and prices else entries
+
+
+def _entries(facts: "_JobFacts", edges: Sequence[float], prices: PriceList, by_node: bool) -> Iterator[Entry]:
     for period, (start, end) in enumerate(pairwise(edges)):
         if period in facts.periods_with_jobs:
             yield from _measured_entries(facts, start, end, prices, by_node)
     yield from _held_entries(facts, edges, prices, by_node)
+
+
+def _with_waste_within_cost(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Yields the entries, and then those that move wasted cost off the nodes where it exceeds the cost."""
+    unwasted_costs: dict[tuple[Any, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for entry in entries:
+        yield entry
+        if entry.run_id and entry.amounts.priced:
+            all_but_node = entry.job_id, entry.owner, entry.model, entry.since, entry.run_id
+            unwasted_costs[all_but_node][entry.node] += entry.amounts.cost - entry.amounts.wasted_cost
+    for (job_id, owner, model, since, run_id), cost_by_node in unwasted_costs.items():
+        for node, moved_cost in waste.moves_between_nodes(cost_by_node).items():
+            yield Entry(job_id, owner, model, node, since, Amounts(wasted_cost=moved_cost), run_id)
 
 
 class _JobFacts:
@@ -55,8 +75,14 @@ class _JobFacts:
 
         distinct_owners: dict[Owner, Owner] = {}  # jobs share these, to save memory
         requeued_raw_ids = {}
-        rows = jobs.values_list("id", "raw_id", "run_count", "allocated_seconds", "start", "end", *Owner._fields)
-        for job_id, raw_id, run_count, allocated_seconds, start, end, *names in rows.iterator(bulk.ROWS_AT_ONCE):
+        has_excess = False
+        flagged = jobs.annotate(may_exceed=waste.MAY_EXCEED_ALLOCATION)
+        rows = flagged.values_list(
+            "id", "raw_id", "run_count", "allocated_seconds", "start", "end", "may_exceed", *Owner._fields
+        )
+        for row in rows.iterator(bulk.ROWS_AT_ONCE):
+            job_id, raw_id, run_count, allocated_seconds, start, end, may_exceed, *names = row
+            has_excess = has_excess or may_exceed
             owner = Owner(*names)
             self._owner_by_job[job_id] = distinct_owners.setdefault(owner, owner)
             self.periods_with_jobs.update(range(bisect_right(edges, start) - 1, bisect_right(edges, end)))
@@ -65,6 +91,10 @@ class _JobFacts:
             if run_count > 1:
                 requeued_raw_ids[job_id] = raw_id
         self._owner_by_run = owners.of_requeued_runs(requeued_raw_ids, self._owner_by_job)
+
+        self.paid_fractions: dict[waste.RunHour, float] = {}
+        if has_excess:
+            self.paid_fractions = waste.paid_fractions(jobs.filter(waste.MAY_EXCEED_ALLOCATION), edges[0], edges[-1])
 
     def owner(self, job_id: int, run_id: int | None) -> Owner:
         return self._owner_by_run.get(run_id) or self._owner_by_job[job_id]
@@ -77,7 +107,7 @@ class _JobFacts:
 def _measured_entries(facts: _JobFacts, start: float, end: float, prices: PriceList, by_node: bool) -> Iterator[Entry]:
     """Yields what was measured within one period."""
     has_prices = bool(prices)
-    for row in _measured_sums(facts.jobs, start, end, by_node):
+    for row in _measured_rows(facts, start, end, by_node):
         job_id = row["job_id"]
         run_id = row["run_id"]
         model = row["model"]
@@ -95,11 +125,24 @@ def _measured_entries(facts: _JobFacts, start: float, end: float, prices: PriceL
         owner = facts.owner(job_id, run_id)
         price = prices.per_hour(model, owner.partition, start)
         amounts = bill(amounts, Source.MEASUREMENT, row["is_allocated"], price, has_prices)
-        yield Entry(job_id, owner, model, row.get("node", ""), start, amounts)
+        if "hour" in row:
+            paid_fraction = facts.paid_fractions.get(waste.RunHour(run_id, row["model"], row["hour"]), 1)
+            amounts = amounts._replace(wasted_cost=amounts.wasted_cost * paid_fraction)
+        yield Entry(job_id, owner, model, row.get("node", ""), start, amounts, run_id)
 
 
-def _measured_sums(jobs: QuerySet[Job], start: float, end: float, by_node: bool) -> Iterator[dict[str, Any]]:
-    """Has the database add up the jobs' measurements within a period."""
+def _measured_rows(facts: _JobFacts, start: float, end: float, by_node: bool) -> Iterator[dict[str, Any]]:
+    """Yields the sums within a period. Jobs that may not pay for all that was measured have a row for each hour."""
+    columns = ["node"] if by_node else []
+    if facts.paid_fractions:
+        yield from _measured_sums(facts.jobs.exclude(waste.MAY_EXCEED_ALLOCATION), start, end, columns)
+        yield from _measured_sums(facts.jobs.filter(waste.MAY_EXCEED_ALLOCATION), start, end, [*columns, "hour"])
+    else:
+        yield from _measured_sums(facts.jobs, start, end, columns)
+
+
+def _measured_sums(jobs: QuerySet[Job], start: float, end: float, columns: list[str]) -> Iterator[dict[str, Any]]:
+    """Has the database add up the jobs' measurements within a period, by run, model and some more columns."""
     measurements = Measurement.objects.filter(
         job__in=jobs.filter(job_search.overlapping(start, end)),
         hour__gt=start - HOUR,
@@ -107,9 +150,7 @@ def _measured_sums(jobs: QuerySet[Job], start: float, end: float, by_node: bool)
         last__gt=start,
         first__lt=end,
     )
-    grouped_by = ["job_id", "run_id", "model", "is_allocated"]
-    if by_node:
-        grouped_by.append("node")
+    grouped_by = ["job_id", "run_id", "model", "is_allocated", *columns]
 
     # The part is 1 unless an edge falls within the measurement, whose sums are then taken to lie evenly.
     seconds_inside = Least("last", Value(float(end))) - Greatest("first", Value(float(start)))
@@ -139,7 +180,7 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
             price = prices.per_hour(hold.model, owner.partition, since)
             amounts = bill(amounts, source, is_allocated, price, has_prices)
             for node in nodes:
-                yield Entry(hold.job_id, owner, hold.model, node, since, amounts)
+                yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id)
 
 
 def _seconds_by_period(hold: Hold, edges: Sequence[float]) -> Iterator[tuple[float, float]]:
