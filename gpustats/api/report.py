@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from gpustats.access.callers import Caller
+from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting import figures
 from gpustats.api.auth import OriginalRoutes, caller_of
 from gpustats.api.schema import described
@@ -88,9 +88,10 @@ class ReportView(APIView):
         def encoded_reply() -> bytes:
             return orjson.dumps(_reply(_all_jobs(range_seconds, cluster, caller)))
 
-        # Cached as bytes for each kind of caller, as building thousands of rows costs more than the rest.
-        audience = "everything" if caller and caller.sees_everything else repr(caller)
-        body = tiers.cached(f"report {range_seconds} {cluster!r} {audience}", encoded_reply)
+        # Cached as bytes, as building thousands of rows costs more than the rest.
+        # The key has what the caller may see at this moment, so a reply is never used once a right has ended.
+        audience = scope_of(caller) if caller else None
+        body = tiers.cached(f"report {range_seconds} {cluster!r} {audience!r}", encoded_reply)
         return HttpResponse(body, content_type="application/json")
 
 

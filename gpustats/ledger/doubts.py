@@ -35,9 +35,11 @@ def of_job(job: Job, holds: list[Hold], timeline: JobTimeline) -> Doubt | None:
 def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
     """Returns jobs' holds by our id, without snapshots' estimates."""
     by_job = defaultdict(list)
-    for ids in bulk.batches(job.id for job in jobs):
+    job_by_id = {job.id: job for job in jobs}
+    for ids in bulk.batches(job_by_id):
         for hold in Hold.objects.filter(job_id__in=ids, estimate=None).only("job", "run", "start", "end", "devices"):
-            by_job[hold.job_id].append(hold)
+            if job_by_id[hold.job_id].has_run(hold.run_id):
+                by_job[hold.job_id].append(hold)
     return by_job
 
 

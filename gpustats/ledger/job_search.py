@@ -25,7 +25,7 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.levels import UNDERUTILIZED_BELOW
-from gpustats.ledger import node_models
+from gpustats.ledger import job_table, node_models, parts, reviews
 from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node, State
 from jobs.models import Cluster, Run
 
@@ -60,7 +60,7 @@ ORDERINGS: dict[str, Any] = {
     "avgUtilization": _mean("busy_seconds", "gpu_seconds"),
     "avgMemoryPct": _mean("memory_used_seconds", "memory_seconds"),
     "coveragePct": _mean("device_seconds", "held_seconds"),
-    "recoverableGpuHours": F("recoverable_seconds"),  # from `JobFilter.apply`, as it depends on the chosen findings
+    "recoverableGpuHours": F("recoverable_seconds"),  # an alias, as it depends on the chosen findings
 }
 TEXT_ORDERINGS = ("userName", "account", "state")
 OWNER_FIELDS = ("user", "account", "partition", "qos")
@@ -104,7 +104,7 @@ class JobFilter:
 
     def apply(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
         for field, names in self.owners(jobs).items():
-            jobs = jobs.filter(**{f"{field}__in": names})
+            jobs = jobs.filter(_has_account(names) if field == "account" else Q(**{f"{field}__in": names}))
         jobs = jobs.filter(overlapping(self.start, self.end))
         if self.cluster is not None:
             jobs = jobs.filter(cluster__in=self.values("cluster"))
@@ -121,11 +121,11 @@ class JobFilter:
             jobs = jobs.filter(UNDERUTILIZED if self.underutilized else well_used)
         if self.running is not None:
             jobs = jobs.filter(RUNNING if self.running else ~RUNNING)
-        if self.finding:
-            jobs = jobs.filter(_any_of(_has_finding, self.values("finding")))
         for word in (self.search or "").split():
             jobs = jobs.filter(_has_word(word))
-        return jobs.alias(recoverable_seconds=_recoverable_seconds(self.values("finding")))
+        if self.finding:
+            jobs = _with_findings(jobs, self.values("finding"))
+        return jobs
 
 
 # "Running" depends on whose word counts. These are all of its meanings.
@@ -182,6 +182,14 @@ def _any_of(condition: Callable[[str], Q], values: Iterable[str]) -> Q:
     return has_any
 
 
+def _has_account(names: set[str]) -> Q:
+    """Matches the jobs that have a run in one of the accounts."""
+    in_earlier_run = parts.has_other_account(names)
+    if not Job.objects.filter(parts.MOVED).filter(in_earlier_run).exists():
+        return Q(account__in=names)  # nearly always, and the index then serves alone
+    return Q(account__in=names) | (parts.MOVED & in_earlier_run)
+
+
 def _has_state(states: str) -> Q:
     return Q(state__in=states.upper().split(","))
 
@@ -205,11 +213,17 @@ def _has_word(word: str) -> Q:
     return has_word
 
 
-def _has_finding(code: str) -> Q:
-    if code == "any":
-        return Q(id__in=Finding.objects.values("job_id"))
-    if code != "low-coverage":
-        return Q(id__in=Finding.objects.filter(code=code).values("job_id"))
+def _with_findings(jobs: QuerySet[Job], codes: Sequence[str]) -> QuerySet[Job]:
+    """Returns the jobs that have one of the findings, each with its `recoverable_seconds`."""
+    seconds_by_part = recoverable_of_parts(job_table.parts_among(jobs), codes)
+    has_stored_finding = Q(id__in=findings_with(codes).values("job_id")) & job_table.is_whole(jobs)
+    has_finding = has_stored_finding | Q(id__in=list(seconds_by_part))
+    if "low-coverage" in codes:
+        has_finding |= _has_low_coverage()
+    return _with_recoverable(jobs.filter(has_finding), codes, seconds_by_part)
+
+
+def _has_low_coverage() -> Q:
     # Low coverage is not stored as a finding, as it follows from the job's own sums.
     limits = settings.FINDING_THRESHOLDS
     long_enough = Q(held_seconds__gte=F("gpu_count") * 60 * limits.shortest_minutes, is_snapshot=False)
@@ -223,10 +237,25 @@ def findings_with(codes: Sequence[str]) -> QuerySet[Finding]:
     return Finding.objects.filter(code__in=codes)
 
 
-def _recoverable_seconds(codes: Sequence[str]) -> Coalesce:
+def recoverable_of_parts(jobs: list[Job], codes: Sequence[str]) -> dict[int, float]:
+    """Returns the GPU-seconds of the parts' findings that have one of the codes, as those are not stored."""
+    wants_all = not codes or "any" in codes
+    seconds_by_part = {}
+    for our_id, result in reviews.of_parts(jobs).items():
+        if findings := [finding for finding in result.findings if wants_all or finding.code in codes]:
+            seconds_by_part[our_id] = sum(finding.gpu_seconds for finding in findings)
+    return seconds_by_part
+
+
+def _with_recoverable(jobs: QuerySet[Job], codes: Sequence[str], seconds_by_part: dict[int, float]) -> QuerySet[Job]:
     of_job = findings_with(codes).filter(job=OuterRef("id")).values("job")
     seconds = of_job.annotate(seconds=Sum("gpu_seconds")).values("seconds")
-    return Coalesce(Subquery(seconds), Value(0.0), output_field=FloatField())
+    stored = Coalesce(Subquery(seconds), Value(0.0), output_field=FloatField())
+    if not job_table.may_have_parts(jobs):
+        return jobs.alias(recoverable_seconds=stored)
+    of_parts = [When(id=our_id, then=Value(float(seconds))) for our_id, seconds in seconds_by_part.items()]
+    of_whole_jobs = When(job_table.is_whole(jobs), then=stored)
+    return jobs.alias(recoverable_seconds=Case(of_whole_jobs, *of_parts, default=Value(0.0)))
 
 
 def clean_job_id(text: str) -> str:
@@ -267,6 +296,8 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
 
     Pass a job's rank and id as `after` to get the jobs that follow it.
     """
+    if ordering.lstrip("-") == "recoverableGpuHours" and "recoverable_seconds" not in jobs.query.annotations:
+        jobs = _with_recoverable(jobs, (), recoverable_of_parts(job_table.parts_among(jobs), ()))
     is_descending = ordering.startswith("-")
     sign = "-" if is_descending else ""
     ranked = jobs.annotate(rank=ORDERINGS[ordering.lstrip("-")]).order_by(f"{sign}rank", f"{sign}id")
@@ -306,7 +337,8 @@ def cluster_names() -> list[str]:
 def runs_of(job: Job) -> list[Run]:
     """Returns a job's runs, oldest first. The last may not have started."""
     started = Hold.objects.filter(job=job).exclude(run=None).values_list("run_id", flat=True)
-    return list(Run.objects.filter(id__in=[*started, job.last_run_id or 0]).order_by("submit", "start"))
+    runs = Run.objects.filter(id__in=[*started, job.last_run_id or 0]).order_by("submit", "start")
+    return [run for run in runs if job.has_run(run.id)]
 
 
 def overview(jobs: QuerySet[Job]) -> dict[str, float]:

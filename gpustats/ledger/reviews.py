@@ -29,7 +29,7 @@ LEAST_GROWTH_SECONDS = 300.0
 LEAST_KEPT_FRACTION = 0.9  # of a complete job's measured time; a timeline with less has been pruned
 
 
-class _Result(NamedTuple):
+class Result(NamedTuple):
     job: Job
     sparkline: bytes
     findings: list[Finding]
@@ -84,19 +84,32 @@ def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
 
 def _review_and_store(jobs: list[Job]) -> None:
     """Reviews jobs without the lock, and stores the results of those that have not changed meanwhile."""
+    results = _results(jobs)  # once its timeline is pruned, a job keeps the review that it has
+    with lock.writing():
+        unchanged_ids = _unchanged_job_ids(jobs)
+        _store([result for job_id, result in results.items() if job_id in unchanged_ids])
+        models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False)
+
+
+def _results(jobs: list[Job]) -> dict[int, Result]:
+    """Reviews the jobs that still have their timelines, and returns the results by our id."""
     timeline_by_job = timelines.of_jobs(jobs, MOST_BUCKETS)
     holds_by_job = doubts.holds_by_job(jobs)
     horizon = lock.state().horizon
     results = {}
     for job in jobs:
         timeline = timeline_by_job[job.id]
-        if _is_whole(job, timeline):  # once its timeline is pruned, a job keeps the review that it has
-            results[job.id] = _Result(job, sparkline(timeline), _review(job, timeline, holds_by_job[job.id], horizon))
+        if _is_whole(job, timeline):
+            results[job.id] = Result(job, sparkline(timeline), _review(job, timeline, holds_by_job[job.id], horizon))
+    return results
 
-    with lock.writing():
-        unchanged_ids = _unchanged_job_ids(jobs)
-        _store([result for job_id, result in results.items() if job_id in unchanged_ids])
-        models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False)
+
+def of_parts(jobs: list[Job]) -> dict[int, Result]:
+    """Reviews those of the jobs that are parts. What is stored is of whole jobs, so it tells of other runs too."""
+    results = {}
+    for batch in _by_size([job for job in jobs if job.is_part]):
+        results.update(_results(batch))
+    return results
 
 
 def _unchanged_job_ids(jobs: list[Job]) -> set[int]:
@@ -113,7 +126,7 @@ def _unchanged_job_ids(jobs: list[Job]) -> set[int]:
     return unchanged_ids
 
 
-def _store(results: list[_Result]) -> None:
+def _store(results: list[Result]) -> None:
     """Replaces jobs' findings and reviews. Call it with the lock held."""
     finding_rows = []
     review_rows = []
@@ -168,6 +181,9 @@ def findings(job: Job) -> list[Finding]:
 
 
 def _timeline_findings(job: Job) -> list[Finding]:
+    if job.is_part:
+        result = of_parts([job]).get(job.id)
+        return result.findings if result else []
     is_reviewed = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
     if not is_reviewed:
         timeline = timelines.of_job(job, MOST_BUCKETS)

@@ -4,23 +4,38 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
+from gpustats.ledger import job_table, parts
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Everything, or one user's jobs and those of some accounts. `Scope()` is nothing."""
+    """Everything, or one user's jobs and the runs that some accounts pay for. `Scope()` is nothing."""
 
     is_everything: bool = False
     user: str = ""
     accounts: tuple[str, ...] = ()
 
     def jobs(self) -> QuerySet[Job]:
+        """Returns the jobs as the caller may see them. Of one that other accounts paid for too, that is a part."""
         if self.is_everything:
             return Job.objects.all()
         if not self.user:  # jobs of unknown owners have no user name either
             return Job.objects.none()
-        return Job.objects.filter(Q(user=self.user) | Q(account__in=self.accounts))
+        whole = Job.objects.filter(Q(user=self.user) | Q(account__in=self.accounts, other_accounts=""))
+        if not self.accounts:
+            return whole
+        with one_state():
+            moved = parts.moved_jobs(self.accounts, Job.objects.exclude(user=self.user))
+            paid = parts.paid_by(self.accounts, moved)
+        return job_table.union(whole, paid) if paid else whole
+
+    def covers(self, user: str, account: str) -> bool:
+        """Returns whether the caller may see a run of this user that this account pays for."""
+        if self.is_everything:
+            return True
+        return bool(self.user) and (user == self.user or account in self.accounts)
 
 
 EVERYTHING = Scope(is_everything=True)

@@ -54,7 +54,8 @@ def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
     builders = {job.id: _Builder(job, most_buckets) for job in jobs}
     measurements_by_hour = defaultdict(list)
     for measurement in measurement_store.load(job_id__in=list(builders)):
-        measurements_by_hour[measurement.hour].append(measurement)
+        if builders[measurement.job_id or 0].job.has_run(measurement.run_id):
+            measurements_by_hour[measurement.hour].append(measurement)
     first_hour = min(measurements_by_hour, default=0)
     last_hour = max(measurements_by_hour, default=0)
     xids = _xids_by_node_hour(first_hour, last_hour + HOUR)
@@ -95,6 +96,7 @@ class _Builder:
     """Gathers one job's timeline from its measurements."""
 
     def __init__(self, job: Job, most_buckets: int) -> None:
+        self.job = job
         start, end = _shown_range(job)
         self.first_seen = job.first_seen or job.start
         self.first_minute = int(start // 60)

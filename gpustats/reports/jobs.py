@@ -218,14 +218,23 @@ def job_shapes(jobs: list[Job]) -> list[JobShape]:
 
 def sparklines(jobs: list[Job]) -> dict[int, bytes]:
     """Returns each reviewed job's utilization over time, a byte a point, by our id."""
-    stored = Review.objects.filter(job_id__in=[job.id for job in jobs]).values_list("job_id", "sparkline")
-    return {our_id: bytes(points or b"") for our_id, points in stored}
+    stored = Review.objects.filter(job_id__in=_whole_job_ids(jobs)).values_list("job_id", "sparkline")
+    of_parts = {our_id: result.sparkline for our_id, result in reviews.of_parts(jobs).items()}
+    return {our_id: bytes(points or b"") for our_id, points in stored} | of_parts
 
 
 def costliest_findings(jobs: list[Job]) -> dict[int, str]:
     """Returns the title of each job's costliest finding, by our id."""
-    costliest_last = StoredFinding.objects.filter(job_id__in=[job.id for job in jobs]).order_by("gpu_seconds")
-    return {our_id: TITLES[code] for our_id, code in costliest_last.values_list("job_id", "code")}
+    costliest_last = StoredFinding.objects.filter(job_id__in=_whole_job_ids(jobs)).order_by("gpu_seconds")
+    titles = {our_id: TITLES[code] for our_id, code in costliest_last.values_list("job_id", "code")}
+    for our_id, result in reviews.of_parts(jobs).items():
+        if result.findings:
+            titles[our_id] = TITLES[result.findings[0].code]
+    return titles
+
+
+def _whole_job_ids(jobs: list[Job]) -> list[int]:
+    return [job.id for job in jobs if not job.is_part]
 
 
 def finding_shape(finding: Finding) -> FindingShape:

@@ -1,12 +1,12 @@
 """The values that a filter offers."""
 
 from django.core.cache import cache
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils.crypto import salted_hmac
 
 from gpustats.access.callers import Caller, scope_of
+from gpustats.ledger import parts
 from gpustats.ledger.models import Job
-from gpustats.ledger.scope import Scope
 
 # Reading a column of every job is too slow without an index, so the others come from the newest jobs.
 INDEXED_FIELDS = ("user", "account")
@@ -22,20 +22,15 @@ def known_values(caller: Caller) -> dict[str, list[str]]:
     key = salted_hmac("known values", repr(scope)).hexdigest()  # a change of rights gives another key
     offered: dict[str, list[str]] | None = cache.get(key)
     if offered is None:
-        offered = _read(_whole_jobs(scope))
+        offered = _read(scope.jobs())
         cache.set(key, offered, CACHE_SECONDS)
     return offered
 
 
-def _whole_jobs(scope: Scope) -> QuerySet[Job]:
-    """Leaves out jobs that have moved on to another account, as their names are now that account's."""
-    if scope.is_everything:
-        return scope.jobs()
-    return scope.jobs().filter(Q(user=scope.user) | Q(account__in=scope.accounts))
-
-
 def _read(jobs: QuerySet[Job]) -> dict[str, list[str]]:
     values = {field: set(jobs.values_list(field, flat=True).distinct()) for field in INDEXED_FIELDS}
+    for job in jobs.filter(parts.MOVED):
+        values["account"] |= job.accounts
     newest = list(jobs.order_by("-start").values(*OTHER_FIELDS, "nodes")[:NEWEST_JOBS])
     for field in OTHER_FIELDS:
         values[field] = {job[field] for job in newest}

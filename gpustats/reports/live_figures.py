@@ -78,8 +78,8 @@ def of_job(job: LiveJob, range_seconds: int) -> JobFigures:
 def over_range(jobs: list[LiveJob], range_seconds: int) -> list[JobFigures]:
     """Returns each job's figures over the last `range_seconds`, in the order of their ids."""
     since = time.time() - range_seconds
-    older_ids = [job.stored.id for job in jobs if job.stored and job.stored.start < since]
-    time_of_older = _gpu_time_since(older_ids, since)
+    older = [job.stored for job in jobs if job.stored and job.stored.start < since]
+    time_of_older = _gpu_time_since(older, since)
 
     rows = []
     for job in jobs:
@@ -109,15 +109,21 @@ def over_range(jobs: list[LiveJob], range_seconds: int) -> list[JobFigures]:
     return sorted(rows, key=lambda row: (len(row.raw_id), row.raw_id, row.cluster))
 
 
-def _gpu_time_since(job_ids: list[int], since: float) -> dict[int | None, GpuTime]:
+def _gpu_time_since(jobs: list[Job], since: float) -> dict[int, GpuTime]:
     """Adds up each job's measurements. One that spans `since` counts in proportion."""
     part_in_range = F("share") * (F("last") - Greatest("first", Value(since))) / (F("last") - F("first"))
-    measurements = Measurement.objects.filter(job_id__in=job_ids, hour__gt=since - HOUR, last__gt=since)
-    sums = measurements.values_list("job_id").annotate(
+    job_by_id = {job.id: job for job in jobs}
+    measurements = Measurement.objects.filter(job_id__in=list(job_by_id), hour__gt=since - HOUR, last__gt=since)
+    sums = measurements.values_list("job_id", "run_id").annotate(
         gpu=Sum(F("gpu_seconds") * part_in_range),
         busy=Sum(F("busy_seconds") * part_in_range),
     )
-    return {job_id: GpuTime(gpu_seconds, busy_seconds) for job_id, gpu_seconds, busy_seconds in sums}
+    time_by_job: dict[int, GpuTime] = {}
+    for job_id, run_id, gpu_seconds, busy_seconds in sums:
+        if job_by_id[job_id].has_run(run_id):
+            so_far = time_by_job.get(job_id, GpuTime())
+            time_by_job[job_id] = GpuTime(so_far.gpu_seconds + gpu_seconds, so_far.busy_seconds + busy_seconds)
+    return time_by_job
 
 
 def _utilization(in_range: GpuTime, now: JobNow | None, stored: Job) -> float:

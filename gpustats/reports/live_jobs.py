@@ -178,12 +178,24 @@ def jobs_on_devices(caller: Caller, cluster: str | None, job_id: str | None) -> 
 
 
 def only_visible(jobs: list[LiveJob], caller: Caller | None) -> list[LiveJob]:
-    """Returns the jobs that a caller may see. With no caller, the original's routes are open to all."""
+    """Returns the jobs whose present run a caller may see. With no caller, the original's routes are open to all."""
+    return [job for job in as_visible(jobs, caller) if not (job.stored and job.stored.has_moved_on)]
+
+
+def as_visible(jobs: list[LiveJob], caller: Caller | None) -> list[LiveJob]:
+    """Returns the jobs of which a caller may see any run, each with only those runs."""
     if caller is None or caller.sees_everything:
         return jobs
     stored_ids = [job.stored.id for job in jobs if job.stored]
-    visible_ids = set(visible_jobs(caller).filter(id__in=stored_ids).values_list("id", flat=True))
-    return [job for job in jobs if job.stored and job.stored.id in visible_ids]
+    visible_by_id = {job.id: job for job in visible_jobs(caller).filter(id__in=stored_ids)}
+    shown = []
+    for job in jobs:
+        visible = visible_by_id.get(job.stored.id) if job.stored else None
+        if visible and visible.has_moved_on:
+            shown.append(LiveJob("database", None, visible))
+        elif visible:
+            shown.append(replace(job, stored=visible))
+    return shown
 
 
 def _stored_candidates(running: list[JobNow]) -> list[Job]:

@@ -11,7 +11,7 @@ from gpustats.telemetry.live import DeviceNow
 
 def one_job(job_id: str, cluster: str | None, caller: Caller | None) -> live_jobs.LiveJob:
     jobs, failure = live_jobs.find_job(job_id)
-    jobs = live_jobs.only_visible(jobs, caller)
+    jobs = live_jobs.as_visible(jobs, caller)
     if cluster is not None:
         jobs = [job for job in jobs if job.cluster == cluster]
     in_live_cluster = [job for job in jobs if job.cluster == settings.LIVE_FILTER.cluster]

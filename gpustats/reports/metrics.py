@@ -12,12 +12,16 @@ from django.db.models.expressions import Combinable
 from django.db.models.functions import Greatest
 
 from gpustats.accounting.measurements import HOUR
-from gpustats.ledger import lock
+from gpustats.ledger import lock, parts
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Hour, Job, Node
 from gpustats.ledger.scope import EVERYTHING
+from gpustats.ledger.usage.entries import entries_between
+from gpustats.ledger.usage.prices import PriceList
 from gpustats.ledger.usage.totals import usage
+from gpustats.lib import times
 from jobs.models import Run
 
 BUCKET_BOUNDS_SECONDS = (10, 60, 300, 900, HOUR, 4 * HOUR, 12 * HOUR, 24 * HOUR, 72 * HOUR, 168 * HOUR)
@@ -67,17 +71,26 @@ def totals() -> Totals:
     return result
 
 
+@one_state()
 def _add_up() -> Totals:
     jobs: dict[tuple[str, str], int] = defaultdict(int)
     gpu_seconds: dict[tuple[str, str], float] = defaultdict(float)
     wasted_seconds: dict[tuple[str, str], float] = defaultdict(float)
-    groups = Job.objects.values_list("cluster", "state", "account")
+    groups = Job.objects.values_list("cluster", "state", "account", "other_accounts")
     sums = groups.annotate(count=Count("*"), gpu=Sum("gpu_seconds"), busy=Sum("busy_seconds"))
-    for cluster, state, account, count, gpu, busy in sums:
+    for cluster, state, account, other_accounts, count, gpu, busy in sums:
         jobs[cluster, state] += count
-        if gpu:  # else nothing was measured, which is not zero use
+        if gpu and not other_accounts:  # nothing measured is not zero use
             gpu_seconds[cluster, account] += gpu
             wasted_seconds[cluster, account] += max(gpu - busy, 0)
+
+    # A job that was requeued into another account counts for each by its runs.
+    moved = Job.objects.filter(id__in=Job.objects.filter(parts.MOVED).values("id"))
+    for entry in entries_between(moved, [0, times.LATEST], PriceList()):
+        if entry.amounts.gpu:
+            payer = entry.owner.cluster, entry.owner.account
+            gpu_seconds[payer] += entry.amounts.gpu
+            wasted_seconds[payer] += max(entry.amounts.gpu - entry.amounts.busy, 0)
 
     started = Run.objects.filter(has_gpus=True, start__isnull=False)
     ended = started.filter(end__isnull=False)

@@ -48,6 +48,10 @@ def add_measurement(job: Job, measurement: Measurement) -> None:
         job.held_seconds += measurement.seen_seconds
 
 
+def set_other_accounts(job: Job, runs: list[Run]) -> None:
+    job.other_accounts = _enclosed("\n", {run.account for run in runs} - {job.account})
+
+
 def _add_snapshot(job: Job, snapshot: matching.Snapshot) -> None:
     job.is_snapshot = True
     job.gpu_count = snapshot.gpu_count

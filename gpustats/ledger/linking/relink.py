@@ -57,6 +57,7 @@ def _rebuild(raw_id: str, match: Match, hold_finder: HoldFinder, facts: Facts, h
     holds = hold_finder.holds_of(match)
     last_run = facts.run_rows[match.runs[-1].id] if match.runs else None
     job = job_totals.summarize(raw_id, match, holds, last_run, horizon)
+    job_totals.set_other_accounts(job, [facts.run_rows[hold.run_id] for hold in holds if hold.run_id])
     return RebuiltJob(job, match, holds)
 
 

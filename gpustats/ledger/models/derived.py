@@ -11,9 +11,12 @@ class Job(Sums):
 
     Whose job it is has two answers, which differ only if it was moved between one run and the next:
 
-    - `account`, `partition` and `qos` here are the last run's. Access, lists of jobs and /metrics go by them.
-    - Each run keeps its own. Usage and cost go by those, so an account pays for the runs that it had.
+    - `account`, `partition` and `qos` here are the last run's. Lists of jobs show them.
+    - Each run keeps its own. Usage, cost, access and /metrics go by those, so an account has the runs that it pays for.
     """
+
+    # Set only on a part of a job (see `ledger.parts`). A None among them is the time outside any run.
+    part_run_ids: list[int | None] | None = None
 
     id = models.BigIntegerField(primary_key=True)
     raw_id = models.TextField()  # Slurm's number, which it reuses
@@ -48,6 +51,7 @@ class Job(Sums):
     is_suspended = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)  # Slurm has not said that it ended
     has_gaps = models.BooleanField(default=False)  # it has holds for unmeasured time outside any run
+    other_accounts = models.TextField(default="", db_default="")  # of its earlier runs, stored as `other_models` is
 
     class Meta:
         db_table = "gpustats_job"
@@ -68,6 +72,7 @@ class Job(Sums):
             ),
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
+            models.Index(fields=["other_accounts"], name="job_moved", condition=models.Q(other_accounts__gt="")),
         ]
 
     @property
@@ -77,6 +82,24 @@ class Job(Sums):
     @property
     def is_complete(self) -> bool:
         return self.closed_at is not None
+
+    @property
+    def accounts(self) -> set[str]:
+        """The accounts of all its runs."""
+        return {self.account, *self.other_accounts.split("\n")[1:-1]}
+
+    @property
+    def is_part(self) -> bool:
+        return self.part_run_ids is not None
+
+    @property
+    def has_moved_on(self) -> bool:
+        """Whether this is a part that lacks the job's last run. What the job does now is then no part of it."""
+        return not self.has_run(None)
+
+    def has_run(self, run_id: int | None) -> bool:
+        """Returns whether what is stored under this job's id and a run's belongs to it. Only a part leaves any out."""
+        return self.part_run_ids is None or run_id in self.part_run_ids
 
 
 class JobAlias(models.Model):

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
-from gpustats.ledger import job_search
+from gpustats.ledger import job_search, job_table
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
@@ -50,15 +50,16 @@ def overview(scope: Scope, chosen: JobFilter) -> dict[str, float]:
 
 
 def costs(jobs: list[Job]) -> dict[int, Amounts]:
-    """Returns whole jobs' amounts by our id, or nothing if there are no prices."""
+    """Returns the amounts of jobs or their parts, over all their time, by our id, or nothing if there are no prices."""
     prices = PriceList()
     if not prices or not jobs:
         return {}
     start = min(job.start for job in jobs)
     end = max(job.end for job in jobs) + 1  # so that a job of no length is inside
-    stored_jobs = Job.objects.filter(id__in=[job.id for job in jobs])
+    job_by_id = {job.id: job for job in jobs}
+    entries = entries_between(Job.objects.filter(id__in=list(job_by_id)), [start, end], prices)
     with one_state():
-        lines = add_up(entries_between(stored_jobs, [start, end], prices), "job")
+        lines = add_up((entry for entry in entries if job_by_id[entry.job_id].has_run(entry.run_id)), "job")
     return {job_id: line.amounts for job_id, line in lines.items()}
 
 
@@ -88,13 +89,19 @@ def _chosen_entries(
     scope: Scope, chosen: JobFilter, start: float, end: float, by: str, prices: PriceList
 ) -> Iterator[Entry]:
     """Returns the entries that pass a filter. These may be only part of a job, which can have several owners."""
-    wanted_owner = chosen.owners(scope.jobs(), PER_RUN_FIELDS)
-    jobs = replace(chosen, account=None, partition=None, qos=None).apply(scope.jobs())
+    visible = scope.jobs()
+    wanted_owner = chosen.owners(visible, PER_RUN_FIELDS)
+    jobs = replace(chosen, account=None, partition=None, qos=None).apply(visible)
     if wanted_owner:
         lookups = {f"{field}__in": names for field, names in wanted_owner.items()}
         jobs = jobs.filter(Q(**lookups) | Q(run_count__gt=1))
 
-    entries = _entries(jobs, start, end, by, prices)
+    if job_table.may_have_parts(jobs):
+        # Entries are cut from the stored jobs, and each then goes by the account of its run.
+        entries = _entries(Job.objects.filter(id__in=jobs.values("id")), start, end, by, prices)
+        entries = (entry for entry in entries if scope.covers(entry.owner.user, entry.owner.account))
+    else:
+        entries = _entries(jobs, start, end, by, prices)
     if chosen.model is not None:  # a job may have had other models too
         model_names = job_search.model_names(*chosen.values("model"))
         entries = (entry for entry in entries if entry.model in model_names)
