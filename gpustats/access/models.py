@@ -1,8 +1,12 @@
 import hashlib
 import secrets
 
+from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
+
+SECRET_PREFIX = "gst_"
+MAX_USER_NAME_LENGTH = 150  # Django's
 
 
 class Role(models.TextChoices):
@@ -27,11 +31,11 @@ class Token(models.Model):
         db_table = "gpustats_token"
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.role})"
+        return f"{self.name} ({self.role}, id {self.id})"
 
     def set_secret(self) -> str:
         """Makes a new secret and returns it, for the only time."""
-        secret = "gst_" + secrets.token_urlsafe(32)
+        secret = SECRET_PREFIX + secrets.token_urlsafe(32)
         self.digest = digest(secret)
         return secret
 
@@ -41,6 +45,8 @@ class Token(models.Model):
             return "revoked"
         if self.expires and self.expires <= timezone.now():
             return "expired"
+        if self.role == Role.USER and is_deactivated(self.name):
+            return "inactive"
         return "valid"
 
 
@@ -67,6 +73,11 @@ class SignInAttempt(models.Model):
 
     class Meta:
         db_table = "gpustats_sign_in_attempt"
+
+
+def is_deactivated(name: str) -> bool:
+    """Returns whether the name has an account that is switched off. A name with no account is not."""
+    return User.objects.filter(username=name, is_active=False).exists()
 
 
 def digest(secret: str) -> str:

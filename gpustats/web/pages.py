@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from rest_framework.exceptions import ValidationError
 
@@ -22,7 +25,15 @@ from gpustats.reports.errors import Problem, describe, require_history
 
 CALLER_KEY = "gpustats.caller"  # in request.META
 SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
-TITLES = {400: "That request has a mistake", 403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
+PAGES_OF_FORMS = {"job-cancel": "job"}  # for a form that is sent to an address with no page of its own
+TITLES = {
+    400: "That request has a mistake",
+    403: "Not allowed",
+    404: "Not found",
+    405: "Nothing was done",
+    500: "Something went wrong",
+}
+SESSION_ENDED = "Your session had ended, so nothing was changed or cancelled. Sign in, and try again."
 
 
 class MenuLink(NamedTuple):
@@ -73,7 +84,16 @@ def is_htmx(request: HttpRequest) -> bool:
 def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
     if is_htmx(request):  # a redirect would put the form inside the open page
         return HttpResponse(headers={"HX-Refresh": "true"})
-    return redirect_to_login(request.get_full_path())
+    if request.method == "POST":
+        messages.error(request, SESSION_ENDED)
+    return redirect_to_login(_page_to_return_to(request))
+
+
+def _page_to_return_to(request: HttpRequest) -> str:
+    match = request.resolver_match
+    if match and match.url_name in PAGES_OF_FORMS:
+        return reverse(PAGES_OF_FORMS[match.url_name], kwargs=match.kwargs)
+    return request.get_full_path()
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
@@ -118,18 +138,48 @@ def _error_context(status: int, message: str) -> dict[str, str]:
     return {"title": TITLES.get(status, "Unavailable"), "message": message}
 
 
+def _error_outside_a_page(request: HttpRequest, status: int, message: str) -> HttpResponse:
+    """Returns an error page that shows who is signed in, where no view has looked that up."""
+    try:
+        if request.user.is_authenticated:
+            request.META[CALLER_KEY] = callers.from_user(request.user)
+        return error_page(request, status, message)
+    except DatabaseError:
+        return _bare_error(status, message)
+
+
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return _bare_error(404, "There is no such page.")
+    return _error_outside_a_page(request, 404, "There is no such page.")
 
 
 def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return _bare_error(403, "This page is for admins.")
+    is_admin = getattr(request.user, "is_superuser", False)
+    return _error_outside_a_page(request, 403, "Nobody may do that." if is_admin else "This page is for admins.")
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return _bare_error(
-        403, "The form has expired, or GPUSTATS_URL is not this site's address. Reload it and try again."
-    )
+    """Refuses a form. Most often it is from an older tab, as each sign-in makes the earlier forms expire."""
+    if request.user.is_authenticated:
+        outcome = f"Nothing was done, and you are still signed in as {request.user}."
+    else:
+        outcome = "Nothing was done, and you are not signed in."
+    if form_page := _page_of_expired_form(request, reason):
+        messages.error(request, f"The form had expired. {outcome} Try again.")
+        return HttpResponseRedirect(form_page)
+    cause = "The form has expired, cookies are off, or GPUSTATS_URL is not this site's address."
+    return _error_outside_a_page(request, 403, f"{cause} {outcome} Reload the form and try again.")
+
+
+def _page_of_expired_form(request: HttpRequest, reason: str) -> str | None:
+    """Returns the page of ours that sent the form, if a fresh copy of that page would work."""
+    if not reason.startswith("CSRF"):  # the other reasons are about the site's address
+        return None
+    is_signing_in = request.path == reverse("signin")
+    if is_signing_in and settings.CSRF_COOKIE_NAME not in request.COOKIES:  # a message needs a cookie too
+        return None
+    referrer = request.headers.get("Referer", "")
+    our_hosts = {request.get_host(), urlsplit(settings.SITE_URL).netloc}
+    return referrer if url_has_allowed_host_and_scheme(referrer, our_hosts) else None
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

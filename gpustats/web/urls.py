@@ -1,5 +1,4 @@
 from django.contrib import admin
-from django.contrib.auth.views import LogoutView
 from django.urls import path, register_converter
 from django.urls.converters import StringConverter
 
@@ -27,6 +26,6 @@ urlpatterns = [
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
     path("password", signin.change_password, name="password"),
-    path("signout", LogoutView.as_view(), name="signout"),
+    path("signout", signin.SignOutView.as_view(), name="signout"),
     path("admin/", admin.site.urls),
 ]

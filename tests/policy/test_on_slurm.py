@@ -142,7 +142,7 @@ def test_only_the_owner_and_admins_can_use_the_cancel_button(cluster, start):
     assert press(leader, own) == press(viewer, own) == (False, 403)
     assert press(owner, other) == (False, 404)
     assert press(owner, own, csrfmiddlewaretoken="") == (True, 403)
-    assert press(owner, own, start="1") == (True, 409)
+    assert press(owner, own, start="1") == (True, 302)
     assert owner.get(f"/jobs/{Job.objects.get(raw_id=own).id}/cancel").status_code == 405
     site.configure(mode="warn")
     assert press(owner, own) == press(admin, own) == (False, 403)
@@ -160,7 +160,7 @@ def test_the_button_does_not_cancel_a_later_run_of_the_id(cluster, start):
     job = submit(cluster)
     start(job)
     requeue(cluster, job)
-    assert press(signed_in("daemon"), job) == (True, 409)
+    assert press(signed_in("daemon"), job) == (True, 302)
     assert cluster.queue() == {job: "RUNNING"}
     assert "another run" in Action.objects.get(outcome="failed", actor="daemon").detail
 
@@ -184,7 +184,7 @@ def test_a_cancel_that_slurm_refuses_fails_and_names_the_right(cluster, start, s
     start(job)
     settings.SLURM_API_ACCOUNT, settings.SLURM_API_TOKEN = "games", cluster.rest_settings("games")["SLURM_API_TOKEN"]
     monkeypatch.setattr(subprocess, "run", partial(subprocess.run, user="games"))
-    assert press(signed_in("daemon"), job) == (True, 409)
+    assert press(signed_in("daemon"), job) == (True, 302)
     monkeypatch.undo()
     assert cluster.queue() == {job: "RUNNING"}
     assert "AdminLevel=Operator" in Action.objects.get(outcome="failed").detail

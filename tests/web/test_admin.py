@@ -26,7 +26,8 @@ def test_each_addition_and_change_is_logged(signed_in, kind):
 
 def test_a_new_token_is_shown_once_and_works(signed_in):
     client = signed_in("admin")
-    secret = re.search(r"gst_[\w-]+", client.post("/admin/access/token/add/", FORMS["access/token"][0]).text)[0]
+    page = client.post("/admin/access/token/add/", FORMS["access/token"][0], follow=True).text
+    secret = re.search(r"gst_[\w-]+", page)[0]
     assert signed_in(None).get("/api/v1/jobs", headers={"Authorization": f"Bearer {secret}"}).status_code == 200
     entry = LogEntry.objects.get()
     assert secret not in client.get(entry.get_admin_url()).text + entry.change_message + entry.object_repr

@@ -65,7 +65,7 @@ def test_a_user_changes_their_own_password(client, ana):
     client.force_login(ana)
     new = dict.fromkeys(("new_password1", "new_password2"), "another-long-secret")
     assert b"incorrectly" in client.post("/password", new | {"old_password": "wrong"}).content
-    assert b"It is changed" in client.post("/password", new | {"old_password": PASSWORD}).content
+    assert b"is changed" in client.post("/password", new | {"old_password": PASSWORD}, follow=True).content
     assert client.get("/jobs").status_code == 200
     assert (sign_in().status_code, sign_in("another-long-secret").status_code) == (200, 302)
 

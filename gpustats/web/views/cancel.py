@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST
 
 from gpustats.access.callers import Caller
 from gpustats.ledger.models import Job
@@ -12,7 +12,7 @@ from gpustats.policy import cancelling
 from gpustats.policy.models import Action
 from gpustats.reports.errors import Problem
 from gpustats.reports.jobs import visible_job
-from gpustats.web.pages import history_page
+from gpustats.web.pages import error_page, history_page
 from jobs.models import Run
 
 
@@ -27,17 +27,18 @@ def context(caller: Caller, job: Job) -> dict[str, Any]:
     return {"cancellation": attempt, "cancellable": cancelling.current_run(job)}
 
 
-@require_POST
 @history_page
 def cancel(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
+    if request.method != "POST":
+        response = error_page(request, 405, "Nothing was cancelled. Use the Cancel button on the job's page.")
+        response["Allow"] = "POST"
+        return response
     job = visible_job(caller, our_id)
     if not cancelling.may_cancel(caller, job):
         raise Problem(403, "Only admins and a job's owner may cancel it, and only where cancellation is on.")
     run = cancelling.current_run(job)
     if run is None or request.POST.get("start") != str(run.start):
-        raise Problem(409, "The run that the page showed has ended, so nothing was cancelled. Reload the page.")
-    if not cancelling.is_done_or_unknown(run):  # or this is a second click
-        action = cancelling.on_request(run, caller)
-        if action.outcome == Action.Outcome.FAILED:
-            raise Problem(409, action.detail)
+        messages.error(request, "The run that the page showed had already ended, so nothing was cancelled.")
+    elif not cancelling.is_done_or_unknown(run):  # or this is a second click
+        cancelling.on_request(run, caller)  # the job's page says how it went
     return redirect("job", job.id)

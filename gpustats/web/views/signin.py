@@ -1,17 +1,18 @@
-"""Signing in, and changing a password."""
+"""Signing in and out, and changing a password."""
 
 from typing import Any
 
+from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import User
-from django.contrib.auth.views import LoginView
+from django.contrib.auth.views import LoginView, LogoutView
 from django.core.exceptions import NON_FIELD_ERRORS
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from gpustats.access.callers import Caller
-from gpustats.access.signin import SignInForm
+from gpustats.access.signin import PasswordForm, SignInForm
 from gpustats.web.pages import page
 
 
@@ -30,11 +31,19 @@ class SignInView(LoginView):
         return response
 
 
+class SignOutView(LogoutView):
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response = super().post(request, *args, **kwargs)
+        messages.success(request, "You are signed out.")
+        return response
+
+
 @page
 def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
-    assert isinstance(request.user, User)
-    form = PasswordChangeForm(request.user, request.POST if request.method == "POST" else None)
-    is_changed = form.is_valid()
-    if is_changed:
+    form = PasswordForm(request)
+    if form.is_valid():
         update_session_auth_hash(request, form.save())
-    return render(request, "password.html", {"form": form, "is_changed": is_changed})
+        messages.success(request, "Your password is changed, and your other browsers are signed out.")
+        return redirect("password")
+    status = 429 if form.has_error("old_password", "throttled") else 200
+    return render(request, "password.html", {"form": form}, status=status)

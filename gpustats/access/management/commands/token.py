@@ -51,6 +51,8 @@ class Command(command.Command):
         token.save()
         if token.status == "expired":
             self.stderr.write("That date has passed, so this token does not work.")
+        if token.status == "inactive":
+            self.stderr.write("That user is deactivated, so this token does not work. Reactivate them, then make one.")
         self.stdout.write(secret)
 
     def list(self, _: argparse.Namespace) -> None:
