@@ -167,5 +167,11 @@ def test_with_history_off_old_tasks_do_not_count(signed_in, now, settings):
     assert said(signed_in("ana"), "/nodes") == "! Prometheus gave no current values."
 
 
+def test_pages_of_nodes_tell_of_prometheus_before_a_capture_has_failed(signed_in, now):
+    store_job(now)
+    for url in ("/nodes", "/nodes/a"):
+        assert said(signed_in("ana"), url).startswith("! Prometheus gave no current values. Stored GPU figures")
+
+
 def test_nothing_is_told_before_signing_in(signed_in, now):
     assert 'class="freshness"' not in signed_in(None).get("/signin").text

@@ -11,7 +11,7 @@ from rest_framework import serializers
 
 from gpustats.access.callers import Caller
 from gpustats.ledger.capacity import label_of
-from gpustats.reports import node_detail, node_states, params
+from gpustats.reports import live_nodes, node_detail, node_states, params
 from gpustats.reports.node_states import DeviceState, Gap, NodeState, Use
 from gpustats.web import inputs
 from gpustats.web.pages import page
@@ -141,6 +141,7 @@ def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     if not name:
         return redirect("nodes")
     context = _node_context(request, caller, name)
+    context["tier"] = live_nodes.all_devices().tier  # for the notice
     if settings.HISTORY_ENABLED:
         context |= jobs.table(node_detail.recent_jobs(context["detail"], caller))
         context["xids"] = node_detail.xids(context["node"])

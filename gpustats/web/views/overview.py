@@ -1,6 +1,5 @@
 """The whole cluster at a glance, for admins and viewers."""
 
-import time
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -75,11 +74,8 @@ def _figures(caller: Caller, period: ranges.Range, cluster: str | None) -> dict[
     jobs_in_range = chosen.apply(visible)
     accounts = usage.read_lines(caller, chosen, "account")
     scope = {**period.query, "cluster": cluster}
-    horizon = lock.state().horizon
     return {
         "scope": scope,
-        "horizon": horizon,
-        "lag": min(period.end, time.time()) - horizon,
         "total": usage.total(accounts),
         "gpus": node_states.count_cards(node_states.all_nodes(None if cluster is None else label_of(cluster)).nodes),
         "now": _jobs_now(visible, cluster),
