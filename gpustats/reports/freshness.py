@@ -94,8 +94,10 @@ def _samples_cause(until: float, knows_jobs: bool) -> Cause | None:
 
     labels = tiers.cached(f"labels:{until}:{knows_jobs}", lambda: missing_labels.check(until, knows_jobs))
     if labels.are_missing:
-        summary = "Job labels are missing, so GPU use is not being matched to jobs."
+        summary = "Job labels are missing, so most jobs are not being measured."
         detail = "Check the hooks on the compute nodes."
+        if labels.last_seen is None:
+            return _gpu_cause(summary, until, detail)
         return Cause(summary, "Those jobs' figures", labels.last_seen, detail)
     return None
 

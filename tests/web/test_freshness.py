@@ -120,12 +120,17 @@ def test_labels_are_missing_when_most_nodes_lack_them(signed_in, now, settings, 
         succeed("slurm", now)
         for node, raw_id in raw_ids.items():
             ledger.record(raw_id, now - 1200, None, node, seen_at=now)
-    assert said(signed_in("ana")).startswith("! Job labels are missing" if is_told else "Figures up to")
+    words = said(signed_in("ana"))
+    assert words.startswith("! Job labels are missing" if is_told else "Figures up to")
+    assert words.endswith(f"{when(now)}.")
 
 
-def test_lost_labels_are_told_with_the_time_of_the_last_one(signed_in, now):
+def test_lost_labels_are_told_with_the_time_of_the_last_one(signed_in, now, settings):
+    settings.SLURM_SOURCE = "rest"
     devices = ledger.gpus("a")
     store([Run("1", devices, now - 1200, now - 300, 50), Run("0", devices, now - 300, now, 50)], now)
+    succeed("slurm", now)
+    ledger.record("1", now - 1200, None, seen_at=now)
     assert said(signed_in("ana")).endswith(f"Those jobs' figures are from {when(now - 300)}.")
 
 
