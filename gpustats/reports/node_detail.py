@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
 
-from gpustats.access.callers import Caller, scope_of, visible_jobs
+from gpustats.access.callers import Caller, visible_jobs
 from gpustats.ledger import job_search
 from gpustats.ledger.models import Job, XidEvent
 from gpustats.lib import times
@@ -52,7 +51,8 @@ def read(name: str, wanted_cluster: str | None, caller: Caller) -> NodeDetail:
     labelled_ids = {job.id for job in node.labelled_jobs.values()}
     visible = {}
     if settings.HISTORY_ENABLED:
-        visible = _visible_now(caller).in_bulk(running_ids | labelled_ids)
+        on_node = visible_jobs(caller).filter(id__in=running_ids | labelled_ids)
+        visible = {job.id: job for job in on_node if not job.has_moved_on}
 
     rows = []
     for state in node.devices:
@@ -67,14 +67,6 @@ def read(name: str, wanted_cluster: str | None, caller: Caller) -> NodeDetail:
     running = [job for job in visible.values() if job.id in running_ids]
     running.sort(key=lambda job: (job.start, job.raw_id))
     return NodeDetail(node, rows, running, has_hidden_jobs=len(running) < len(running_ids))
-
-
-def _visible_now(caller: Caller) -> QuerySet[Job]:
-    """Returns the jobs whose last run the caller may see. A leader who paid for an earlier run has no part in it."""
-    scope = scope_of(caller)
-    if scope.is_everything or not scope.user:
-        return scope.jobs()
-    return Job.objects.filter(Q(user=scope.user) | Q(account__in=scope.accounts))
 
 
 def _running_ids(node: NodeState) -> set[int]:

@@ -10,12 +10,13 @@ from django.contrib.auth.models import User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from gpustats.access.callers import Caller
 from gpustats.access.models import Grant
 from gpustats.ledger import reviews
 from gpustats.ledger.models import Job, Price, State
 from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage.grouping import KEYS
-from gpustats.reports import metrics
+from gpustats.reports import metrics, node_detail
 from tests.support import ledger
 from tests.support.cluster import Run, publish
 from tests.support.product import HOUR, expect, iso
@@ -133,6 +134,14 @@ def test_only_the_account_that_pays_now_sees_it_running(get, job):
 
     expect(get("arturo", "/api/v1/running").json()["results"][0], avgUtilization=90, nodeNames=["late"])
     expect(get("arturo", "/api/gpu/report").json()["data"]["jobs"][0], avgUtilization=90, nodeNames=["late"])
+
+
+def test_a_node_shows_the_job_only_to_the_leader_whose_run_is_on_it(signed_in, job):
+    for page in ("/nodes/late", "/node-cards/late"):
+        assert f"/jobs/{job.id}" not in signed_in("vera").get(page).text
+    assert f"/jobs/{job.id}" not in signed_in("arturo").get("/nodes/early").text
+    (running,) = node_detail.read("late", None, Caller("arturo", "user")).running
+    assert (running.id, running.node_names, running.allocated_seconds) == (job.id, ["late"], 4 * HOUR)
 
 
 def test_a_job_that_waits_in_another_account_is_over_for_the_first(get, db):
