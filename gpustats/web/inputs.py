@@ -28,14 +28,15 @@ def read(request: HttpRequest, known: type[params.Params], also_known: Collectio
     """Reads the URL without raising, so that a page can keep its controls and show each error beside its field."""
     query = request.GET.copy()
     errors: dict[str, str] = {}
-    while True:
+    while True:  # each try drops what the last refused
         try:
             asked = known.read(query)
             break
         except ValidationError as error:
             assert isinstance(error.detail, dict)
-            for name, reasons in error.detail.items():
-                errors[name] = str(next(iter(reasons))).rstrip(".").replace("`to`", "To") + "."
+            for name in map(str, error.detail):
+                first_reason = str(next(iter(error.detail[name])))
+                errors[name] = first_reason.rstrip(".").replace("`to`", "To") + "."
                 del query[name]
     warnings = known.warnings(request.GET, [OPEN_JOB, *also_known])
     return Inputs(typed=params.given(request.GET), asked=asked, errors=errors, warnings=warnings)
