@@ -19,12 +19,12 @@ COLUMNS = [*Job._meta.concrete_fields, PART_RUN_IDS]
 class _Subquery(BaseTable):
     """Stands in a query's FROM, under the name of the jobs' table."""
 
-    def __init__(self, alias: str | None, sql: str, params: list[Any]) -> None:
+    def __init__(self, alias: str | None, sql: str, params: tuple[Any, ...]) -> None:
         super().__init__(Job._meta.db_table, alias)
         self.sql = sql
         self.params = params
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         return f"({self.sql}) {compiler.quote_name_unless_alias(self.table_alias)}", self.params
 
     def relabeled_clone(self, change_map: dict[Any, str]) -> "_Subquery":
@@ -39,7 +39,7 @@ def union(stored: QuerySet[Job], unstored: list[Job]) -> QuerySet[Job]:
     rows = [[getattr(job, column.attname) for column in COLUMNS] for job in unstored]
 
     jobs = Job.objects.all()
-    alias = jobs.query.join(_Subquery(None, sql, [*stored_params, orjson.dumps(rows).decode()]))
+    alias = jobs.query.join(_Subquery(None, sql, (*stored_params, orjson.dumps(rows).decode())))
     return jobs.annotate(**{PART_RUN_IDS.name: Col(alias, PART_RUN_IDS)})
 
 

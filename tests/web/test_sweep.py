@@ -137,7 +137,8 @@ def fillers(path):
         if path.startswith(f"admin/{model._meta.app_label}/{model._meta.model_name}/"):
             object_ids = list(model.objects.values_list("pk", flat=True)[:2]) or object_ids
     app_labels = sorted({model._meta.app_label for model in models})
-    return {"object_id": object_ids, "id": object_ids, "app_label": app_labels, "content_type_id": [1], "url": ["x"]}
+    objects = dict.fromkeys(("object_id", "id", "token_id"), object_ids)
+    return objects | {"app_label": app_labels, "content_type_id": [1], "url": ["x"]}
 
 
 def paths(patterns):
@@ -153,7 +154,7 @@ def paths(patterns):
 
 def replies(client):
     """Yields the URL and the reply of every request."""
-    for path, names_one_thing in paths(get_resolver().url_patterns):
+    for path, names_one_thing in list(paths(get_resolver().url_patterns)):
         reply = client.get(path, follow=True)
         yield path, reply
         if path.startswith(TAKES_NO_QUERY):
