@@ -34,8 +34,9 @@ def read(request: HttpRequest, known: type[params.Params], also_known: Collectio
             break
         except ValidationError as error:
             assert isinstance(error.detail, dict)
-            for name in map(str, error.detail):
-                first_reason = str(next(iter(error.detail[name])))
+            for key, reasons in error.detail.items():
+                name = str(key)
+                first_reason = str(next(iter(reasons)))
                 errors[name] = first_reason.rstrip(".").replace("`to`", "To") + "."
                 del query[name]
     warnings = known.warnings(request.GET, [OPEN_JOB, *also_known])
