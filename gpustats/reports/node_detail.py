@@ -16,7 +16,7 @@ from gpustats.reports.node_states import DeviceState, NodeState
 RECENT_DAYS = 30
 RECENT_JOBS = 20
 RECENT_XIDS = 10
-XID_BANNER_HOURS = 24
+XID_BANNER_SECONDS = times.DAY
 
 
 class Label(NamedTuple):
@@ -93,7 +93,7 @@ def xids(node: NodeState) -> Xids:
     now = time.time()
     recent = XidEvent.objects.filter(cluster=node.cluster, node=node.name, time__gt=now - RECENT_DAYS * times.DAY)
     events = list(recent.order_by("-time")[:RECENT_XIDS])
-    new_since = now - XID_BANNER_HOURS * 3600
+    new_since = now - XID_BANNER_SECONDS
     return Xids(
         new=[event for event in events if event.time > new_since],
         earlier=[event for event in events if event.time <= new_since],

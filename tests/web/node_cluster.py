@@ -5,6 +5,7 @@ import time
 import pytest
 
 from gpustats.ledger.models import State
+from gpustats.telemetry import breaker
 from tests.support import ledger, services
 from tests.support.cluster import Run, publish, relabel
 
@@ -38,7 +39,9 @@ class Site:
 
 
 @pytest.fixture
-def site(db, settings):
+def site(db, settings, monkeypatch):
+    monkeypatch.setattr(breaker, "BUDGET_SECONDS", 60)  # a busy machine must not pass for an outage
+    monkeypatch.setattr(breaker.Asker.__call__, "__defaults__", (60,))
     with services.prometheus() as url:
         settings.PROMETHEUS_URL = url
         yield Site(url)

@@ -66,6 +66,7 @@ def test_with_prometheus_down_no_gpu_is_free_and_no_label_is_stale(cluster, sett
     settings.PROMETHEUS_URL = f"http://127.0.0.1:{free_port()}"
     assert counts() == CardCounts(total=12, used=None, unknown=12)
     assert "All Idle – Free – Unknown 12" in words(signed_in("admin").get("/nodes"))
+    assert "0 GPUs" not in words(signed_in("admin").get("/nodes?show=idle"))
     assert "Stale" not in words(signed_in("admin").get("/nodes/gpu01"))
 
 
