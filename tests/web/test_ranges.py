@@ -156,3 +156,13 @@ def test_the_waiting_count_is_that_of_its_list(signed_in, db):
     client = signed_in("admin")
     url = html.unescape(re.search(r'href="([^"]*)">1 waiting', client.get("/").text)[1])
     assert re.findall(r'data-job="\d+">(\d+)', client.get(url).text) == ["9"]
+
+
+def test_the_count_of_gpus_is_that_of_the_nodes_that_it_links_to(signed_in, add_job):
+    add_job("1", ledger.gpus("n1", 2, cluster="north"), cluster="north")
+    add_job("2", ledger.gpus("s1", cluster="south"), cluster="south")
+    client = signed_in("admin")
+    page = client.get("/?cluster=north").text
+    assert text_of(page, r'id="kpi-gpus">(.*?)</dd>') == "2 of 2"
+    url = html.unescape(re.search(r'href="([^"]*)">by node', page)[1])
+    assert "2 of 2 GPUs in use" in client.get(url).text
