@@ -50,7 +50,7 @@ class Measurement:
     run_id: int | None = None
     share: float = 1.0
     is_stale: bool = False  # the mapping file kept the id after the job had ended
-    is_allocated: bool = False  # Slurm's allocation bills this time
+    is_allocated: bool = False  # it lies in a run whose allocation has a known size
 
     @property
     def key(self) -> tuple[str, ...]:

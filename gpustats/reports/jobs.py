@@ -19,8 +19,8 @@ from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Finding as StoredFinding
 from gpustats.ledger.models import Job, Review, XidEvent
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
-from gpustats.ledger.usage import totals as usage
 from gpustats.ledger.usage.amounts import Amounts
+from gpustats.ledger.usage.totals import amounts_by_job
 from gpustats.lib import times
 from gpustats.reports import params
 from gpustats.reports.costs import Costs, costs, unpriced_hours
@@ -204,7 +204,7 @@ def detail(job: Job, timeline: JobTimeline) -> Detail:
 
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
     doubt_by_job = doubts.of_graded_jobs(jobs)
-    priced_by_job = usage.costs(jobs)
+    priced_by_job = amounts_by_job(jobs)
     shapes = [_job_shape(job, priced_by_job.get(job.id), doubt_by_job.get(job.id)) for job in jobs]
 
     # An unmeasured job's model comes from Slurm, so it is respelled as usage by model spells it.

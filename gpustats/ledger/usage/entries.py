@@ -173,12 +173,12 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
     holds = Hold.objects.filter(job__in=facts.jobs, start__lt=edges[-1], end__gte=edges[0])
     for hold in holds.iterator(bulk.ROWS_AT_ONCE):
         owner = facts.owner(hold.job_id, hold.run_id)
-        is_allocated = hold.job_id in facts.allocated_job_ids
+        job_has_allocation = hold.job_id in facts.allocated_job_ids
         nodes = hold.nodes.split(",") if by_node else [""]
         for since, seconds in _seconds_by_period(hold, edges):
             source, amounts = _held_amounts(hold, seconds / len(nodes))
             price = prices.per_hour(hold.model, owner.partition, since)
-            amounts = bill(amounts, source, is_allocated, price, has_prices)
+            amounts = bill(amounts, source, job_has_allocation, price, has_prices)
             for node in nodes:
                 yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id)
 

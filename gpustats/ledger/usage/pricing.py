@@ -19,7 +19,8 @@ def bill(amounts: Amounts, source: Source, is_allocated: bool, price: float | No
     """Returns the amounts with their cost, or as they are if it is unknown.
 
     A job pays for its allocation. Without one, it pays for the time that was measured or that a snapshot estimates.
-    `is_allocated` says whether an allocation covers this time, and `price` is for one GPU-hour.
+    `is_allocated` says whether an allocation pays for this time: a measurement's own run's, or for a snapshot any of
+    its job's. `price` is for one GPU-hour.
     """
     if source is Source.ALLOCATION:
         billable_seconds = amounts.allocated

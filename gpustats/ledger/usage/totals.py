@@ -49,7 +49,7 @@ def overview(scope: Scope, chosen: JobFilter) -> dict[str, float]:
     return job_search.overview(chosen.apply(scope.jobs()))
 
 
-def costs(jobs: list[Job]) -> dict[int, Amounts]:
+def amounts_by_job(jobs: list[Job]) -> dict[int, Amounts]:
     """Returns the amounts of jobs or their parts, over all their time, by our id, or nothing if there are no prices."""
     prices = PriceList()
     if not prices or not jobs:
