@@ -97,4 +97,4 @@ done
 ((${#packages[@]})) || exit 0
 
 echo "Installing with apt: ${packages[*]}. No service will be started or enabled."
-as_root scripts/apt-install.sh "${packages[@]}" || fail "apt could not install ${packages[*]}; mend the error above and try again."
+as_root scripts/apt-install.sh "${packages[@]}" || fail "apt could not install ${packages[*]}; fix the error above and try again."

@@ -60,5 +60,5 @@ wanted="$(cat requirements.txt "$requirements" pyproject.toml | cksum) $PWD"
 "$python" -m pip --version >/dev/null 2>&1 || add_pip
 echo "Installing $requirements into .venv."
 "$python" -m pip install --quiet --disable-pip-version-check --requirement "$requirements" --editable . ||
-    fail "pip could not install $requirements; mend the error above and try again."
+    fail "pip could not install $requirements; fix the error above and try again."
 echo "$wanted" >"$stamp"
