@@ -10,6 +10,7 @@ from gpustats.access.models import Grant
 from gpustats.ledger.linking import legacy_table
 from gpustats.ledger.models import Job, State
 from tests.support import ledger
+from tests.support.chromium import chromium
 from tests.support.cluster import Run, publish
 
 
@@ -29,6 +30,12 @@ def _empty_legacy_table(request):
     yield
     with connection.cursor() as cursor:
         cursor.execute(f"DELETE FROM {legacy_table.TABLE}")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

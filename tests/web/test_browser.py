@@ -3,14 +3,13 @@
 import csv
 import os
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.chromium import CHROMIUM
 from tests.support.demo import demo
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM and os.environ.get("CI") != "true", reason="Chromium is not installed")
 PATIENCE = 120_000  # ms
 expect.set_options(timeout=PATIENCE)
@@ -20,14 +19,6 @@ expect.set_options(timeout=PATIENCE)
 def site():
     with demo(hours=4) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    assert CHROMIUM, "Chromium is not installed"
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
 
 @pytest.fixture

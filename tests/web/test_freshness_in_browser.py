@@ -18,16 +18,7 @@ from tests.web import test_browser
 from tests.web.test_browser import PATIENCE, refresh
 from tests.web.test_job_page import store_job_with_tensor_activity, store_requeued_job
 
-browser = test_browser.browser
 pytestmark = test_browser.pytestmark
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _database_beside_playwright():
-    """Playwright leaves an event loop running in this thread, which Django takes for async code."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield
 
 
 @pytest.fixture

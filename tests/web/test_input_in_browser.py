@@ -6,19 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from gpustats.ledger.models import Finding
-from tests.web.test_browser import PATIENCE, browser, listed, number, pytestmark, submit  # noqa: F401
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _database_beside_playwright():
-    """Playwright keeps an event loop in this thread, which Django mistakes for async code."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield
+from tests.web.test_browser import PATIENCE, listed, number, pytestmark, submit  # noqa: F401
 
 
 @pytest.fixture
-def page(live_server, jobs, signed_in, browser):  # noqa: F811
+def page(live_server, jobs, signed_in, browser):
     context = browser.new_context(base_url=live_server.url, viewport={"width": 1440, "height": 900})
     context.set_default_timeout(PATIENCE)
     cookies = signed_in("admin").cookies

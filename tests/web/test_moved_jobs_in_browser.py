@@ -11,20 +11,12 @@ from gpustats.ledger.models import Job, Price
 from tests.support import ledger
 from tests.support.cluster import Run, publish
 from tests.support.product import HOUR
-from tests.web.test_browser import PATIENCE, browser, pytestmark  # noqa: F401
+from tests.web.test_browser import PATIENCE, pytestmark  # noqa: F401
 from tests.web.test_moved_jobs import store_moved_job
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _database_beside_playwright():
-    """Playwright keeps an event loop in this thread, which Django mistakes for async code."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield
-
-
 @pytest.fixture
-def page_of(live_server, signed_in, browser):  # noqa: F811
+def page_of(live_server, signed_in, browser):
     pages = []
 
     def open_page(name):

@@ -8,17 +8,9 @@ from playwright.sync_api import expect
 from gpustats.ledger.models import XidEvent
 from tests.support import ledger
 from tests.web.node_cluster import cluster, site  # noqa: F401
-from tests.web.test_browser import PATIENCE, browser, pytestmark, submit  # noqa: F401
+from tests.web.test_browser import PATIENCE, pytestmark, submit  # noqa: F401
 
 # ruff: noqa: F811
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _database_beside_playwright():
-    """Playwright keeps an event loop in this thread, which Django mistakes for async code."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import time
 import pytest
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from gpustats.access.models import Grant, Token
 from gpustats.config.idle_policy import Policy
@@ -14,19 +14,10 @@ from gpustats.policy import cancelling
 from tests.policy.test_cancelling import TASKS, Slurmrestd
 from tests.support import ledger
 from tests.support.stand_in import stand_in
-from tests.web.test_browser import CHROMIUM, PATIENCE, pytestmark, submit  # noqa: F401
+from tests.web.test_browser import PATIENCE, pytestmark, submit  # noqa: F401
 from tests.web.test_people import NEW_PASSWORD, PASSWORD, new_token, url_of, works
 
 YES = "Yes, I\N{RIGHT SINGLE QUOTATION MARK}m sure"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    assert CHROMIUM, "Chromium is not installed"
-    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")  # Playwright runs an event loop in this thread
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
 
 @pytest.fixture

@@ -6,17 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.web.history import clock, history  # noqa: F401
-from tests.web.test_browser import PATIENCE, browser, number, pytestmark, submit  # noqa: F401
+from tests.web.test_browser import PATIENCE, number, pytestmark, submit  # noqa: F401
 
 ROUNDING = 0.051  # of a figure with one decimal
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _database_beside_playwright():
-    """Playwright keeps an event loop in this thread, which Django mistakes for async code."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield
 
 
 @pytest.fixture
