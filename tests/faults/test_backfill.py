@@ -83,6 +83,8 @@ def test_finished_hours_are_not_read_again(install, source, undisturbed):
     product, asked_until, may_go_on = install("sqlite"), [], threading.Event()
 
     def hold_the_third_hour(form, reply):
+        if "time" not in parse_qs(form):  # it asks for Prometheus's clock
+            return reply
         asked_until.append(float(parse_qs(form)["time"][0]))
         if asked_until[-1] > T + 2.5 * HOUR:
             may_go_on.wait()
