@@ -1,4 +1,8 @@
-"""Lets queries of jobs read rows that are not stored, so that every filter, ordering and sum treats them alike."""
+"""Lets queries of jobs read rows that are not stored, so that every filter, ordering and sum treats them alike.
+
+Django has no public way to select from a subquery, so this uses its `BaseTable` and `Col`. After upgrading Django,
+check that tests/web/test_sweep.py still passes.
+"""
 
 from typing import Any
 

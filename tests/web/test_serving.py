@@ -57,6 +57,8 @@ def test_pages_and_their_files_are_served_under_a_prefix_with_secure_cookies(pro
     pages = "".join(proxy.ask(f"/gpu/{path}").text for path in ("", "jobs", "usage", "admin/"))
     found = set(re.findall(r'(?:href|src|hx-get|data-url)="(/[^"]*)"', pages))
     assert {"/gpu/static/gpustats/page.js", "/gpu/static/admin/css/base.css"} <= found
+    found.remove("/gpu/admin/password_change/")  # it leads to our own form, which slows wrong guesses
+    assert proxy.ask("/gpu/admin/password_change/").headers["Location"] == "/gpu/password"
     assert {url: proxy.ask(url.replace("&amp;", "&")).status for url in found} == dict.fromkeys(found, 200)
 
 
