@@ -179,7 +179,7 @@ class History:
 
 
 def _is_surely_in(slurm_cluster: str, row: NodeModel) -> bool:
-    return slurm_cluster in (row.cluster, row.slurm_cluster)
+    return bool(slurm_cluster) and slurm_cluster in (row.cluster, row.slurm_cluster)
 
 
 def _last_measured(rows: list[NodeModel], moment: float) -> list[str]:

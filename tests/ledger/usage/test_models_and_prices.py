@@ -192,3 +192,10 @@ def test_of_two_stored_spellings_the_one_set_last_holds():
     Price.objects.create(model="h100", per_gpu_hour=3, since=date(2020, 1, 1))
     record("1", T, T + HOUR, "a", "gres/gpu:h100=1")
     expect(job("1"), cost=3)
+
+
+def test_run_that_names_no_cluster_takes_no_model_from_a_node_name_that_two_clusters_have():
+    show(gpus("a", model=A100, cluster="east"), T)
+    show(gpus("a", model=H100, cluster="west"), T + HOUR)
+    record("1", T + 2 * HOUR, T + 3 * HOUR, "a", cluster="")
+    expect(job("1"), gpuModel="", cost=None, unpricedGpuHours=1)
