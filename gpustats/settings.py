@@ -185,6 +185,9 @@ INSTALLED_APPS = [
     "gpustats.ledger",
     "gpustats.access",
     "gpustats.policy",
+    "gpustats.billing",
+    "gpustats.fleet",
+    "gpustats.notices",
     "gpustats.web",
     "gpustats.demo",
 ]

@@ -1,0 +1,1 @@
+"""The fleet's tables. Times are epoch seconds."""
