@@ -25,6 +25,7 @@ from gpustats.reports.errors import Problem, describe, require_history
 
 CALLER_KEY = "gpustats.caller"  # in request.META
 SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
+BILLING_AREAS = {"statements", "accounts", "prices", "billing-log"}  # first parts of the paths under Billing
 PAGES_OF_FORMS = {"job-cancel": "job"}  # for a form that is sent to an address with no page of its own
 TITLES = {
     400: "That request has a mistake",
@@ -100,9 +101,11 @@ def context(request: HttpRequest) -> dict[str, Any]:
     """Returns what every template may use."""
     caller = request.META.get(CALLER_KEY)
     url_name = request.resolver_match.url_name if request.resolver_match else None
+    area = request.path_info.lstrip("/").partition("/")[0]
     return {
         "caller": caller,
-        "section": SECTIONS.get(url_name or "", url_name),
+        "section": "statements" if area in BILLING_AREAS else SECTIONS.get(url_name or "", url_name),
+        "area": area,
         "is_by_proxy": ProxyHeaderMiddleware.header in request.META,
         "links": _menu(caller) if caller else [],
         "banner": settings.BANNER,
