@@ -18,28 +18,41 @@ class Price(models.Model):
     per_gpu_hour = models.DecimalField(
         "price per GPU-hour", max_digits=14, decimal_places=6, validators=[MinValueValidator(0)]
     )
+    qos = models.CharField("QOS", max_length=100, blank=True, default="", db_default="", help_text="Empty: any QOS.")
+    cluster = models.CharField(max_length=100, blank=True, default="", db_default="", help_text="Empty: any cluster.")
 
     class Meta:
         db_table = "gpustats_price"
-        constraints = [models.UniqueConstraint(fields=["model", "partition", "since"], name="price_identity")]
+        constraints = [
+            models.UniqueConstraint(fields=["model", "partition", "qos", "cluster", "since"], name="price_identity")
+        ]
 
     def __str__(self) -> str:
-        where = f" in {self.partition}" if self.partition else ""
-        return f"{self.model or 'any model'}{where} from {self.since}: {self.per_gpu_hour.normalize():f}"
+        return f"{self.subject} from {self.since}: {self.per_gpu_hour.normalize():f}"
+
+    @property
+    def subject(self) -> str:
+        """What the price is for, such as "A100 in gpu with QOS high on cluster north"."""
+        partition = f" in {self.partition}" if self.partition else ""
+        qos = f" with QOS {self.qos}" if self.qos else ""
+        cluster = f" on cluster {self.cluster}" if self.cluster else ""
+        return f"{self.model or 'any model'}{partition}{qos}{cluster}"
 
     def clean(self) -> None:
         if duplicates := self.same_prices():
             raise ValidationError(f"The price “{duplicates[0]}” differs only in letter case; change that one.")
 
     def same_prices(self) -> list["Price"]:
-        """Returns the other prices for the same model, partition and day, in any letter case."""
+        """Returns the other prices for the same subject and day, in any letter case."""
         if not self.since:
             return []  # a form whose date is invalid
         same_day = Price.objects.filter(since=self.since).exclude(pk=self.pk).order_by("id")
-        return [price for price in same_day if price._subject() == self._subject()]
+        return [price for price in same_day if price.has_subject_of(self)]
 
-    def _subject(self) -> tuple[str, str]:
-        return self.model.casefold(), self.partition.casefold()
+    def has_subject_of(self, other: "Price") -> bool:
+        """Returns whether two prices name the same model, partition, QOS and cluster, in any letter case."""
+        fields = ("model", "partition", "qos", "cluster")
+        return all(getattr(self, field).casefold() == getattr(other, field).casefold() for field in fields)
 
 
 class Day(models.Model):

@@ -123,7 +123,7 @@ def _measured_entries(facts: _JobFacts, start: float, end: float, prices: PriceL
             held=0 if run_id else row["seen"],  # a run's held time comes from Slurm
         )
         owner = facts.owner(job_id, run_id)
-        price = prices.per_hour(model, owner.partition, start)
+        price = prices.per_hour(model, owner, start)
         amounts = bill(amounts, Source.MEASUREMENT, row["is_allocated"], price, has_prices)
         if "hour" in row:
             paid_fraction = facts.paid_fractions.get(waste.RunHour(run_id, row["model"], row["hour"]), 1)
@@ -177,7 +177,7 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
         nodes = hold.nodes.split(",") if by_node else [""]
         for since, seconds in _seconds_by_period(hold, edges):
             source, amounts = _held_amounts(hold, seconds / len(nodes))
-            price = prices.per_hour(hold.model, owner.partition, since)
+            price = prices.per_hour(hold.model, owner, since)
             amounts = bill(amounts, source, job_has_allocation, price, has_prices)
             for node in nodes:
                 yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id)
