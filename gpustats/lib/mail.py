@@ -1,14 +1,16 @@
-"""Sends plain-text mail through the site's SMTP server."""
+"""Sends mail through the site's SMTP server."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from email.charset import Charset
 from email.utils import formataddr, make_msgid, parseaddr
-from smtplib import SMTP_PORT, SMTP_SSL_PORT
+from smtplib import SMTP_PORT, SMTP_SSL_PORT, SMTPServerDisconnected
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.core.mail import EmailMessage
+from django.core.mail import EmailMessage, EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend
 
 from gpustats.lib.addresses import ADDRESS
@@ -17,6 +19,16 @@ from gpustats.lib.errors import UserError
 CONNECT_TIMEOUT_SECONDS = 20
 # Generous, as a server that is given up on while it checks the message may still deliver it.
 ACCEPT_TIMEOUT_SECONDS = 120
+
+
+class Attachment(NamedTuple):
+    file_name: str
+    text: str
+    media_type: str = "text/csv"
+
+
+class MaybeSent(UserError):
+    """The connection broke while the server was taking the message, which it may still deliver."""
 
 
 def address_of(user_name: str) -> str:
@@ -29,25 +41,30 @@ def address_of(user_name: str) -> str:
     return address
 
 
-def send(recipient: str, subject: str, body: str) -> None:
+def send(recipient: str, subject: str, body: str, html: str = "", attachments: Sequence[Attachment] = ()) -> None:
     """Returns once the server has accepted the message, and else raises UserError."""
     if not settings.MAIL.is_set_up:
         raise UserError("Mail is not set up", "set GPUSTATS_SMTP_URL and GPUSTATS_MAIL_FROM")
     try:
-        _hand_over(_message(recipient, subject, body))
+        _hand_over(_message(recipient, subject, body, html, attachments))
     except (OSError, ValueError) as error:  # smtplib's own errors are OSErrors
         raise UserError(f"Mail to {recipient} was not accepted ({error})", "check GPUSTATS_SMTP_URL") from None
 
 
-def _message(recipient: str, subject: str, body: str) -> EmailMessage:
+def _message(recipient: str, subject: str, body: str, html: str, attachments: Sequence[Attachment]) -> EmailMessage:
     sender_name, sender_address = parseaddr(settings.MAIL.sender)
     headers = {
         "From": formataddr((sender_name, sender_address)),
         "Message-ID": make_msgid(domain=sender_address.partition("@")[2]),
         "Auto-Submitted": "auto-generated",
     }
-    message = EmailMessage(subject, body, sender_address, [recipient], headers=headers)
-    if not body.isascii():
+    message = EmailMultiAlternatives(subject, body, sender_address, [recipient], headers=headers)
+    if html:
+        message.attach_alternative(html, "text/html")
+    for attachment in attachments:
+        message.attach(*attachment)
+    texts = [body, html, *(attachment.text for attachment in attachments)]
+    if not all(text.isascii() for text in texts):
         # Django would send eight-bit text, which not every server takes.
         message.encoding = Charset("utf-8")
     return message
@@ -58,8 +75,12 @@ def _hand_over(message: EmailMessage) -> None:
     try:
         backend.open()
         if backend.connection and backend.connection.sock:
+            backend.connection.ehlo_or_helo_if_needed()
             backend.connection.sock.settimeout(ACCEPT_TIMEOUT_SECONDS)
-        backend.send_messages([message])
+        try:
+            backend.send_messages([message])
+        except SMTPServerDisconnected as error:
+            raise MaybeSent(f"Mail to {message.to[0]} was not confirmed ({error})", "check GPUSTATS_SMTP_URL") from None
     finally:
         with suppress(OSError):  # an accepted message is delivered, however the goodbye goes
             backend.close()
