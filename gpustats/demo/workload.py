@@ -106,7 +106,11 @@ def _submitted_in(hour: int) -> list[Run]:
         for block in range(first_block, last_block + 1):
             runs += [run for run in _block(lane_number, block) if run.first_submit // HOUR == hour]
     runs.sort(key=lambda run: (run.first_submit, run.seed, run.task, run.restarts))
-    return _with_ids(runs, first_id=FIRST_JOB_ID + hour % IDS_WRAP_HOURS * IDS_PER_HOUR)
+    return _with_ids(runs, first_id_of(hour))
+
+
+def first_id_of(hour: int) -> int:
+    return FIRST_JOB_ID + hour % IDS_WRAP_HOURS * IDS_PER_HOUR
 
 
 def _with_ids(runs: list[Run], first_id: int) -> list[Run]:
@@ -193,16 +197,14 @@ def _tasks(rng: Random, array: Run) -> Iterator[Run]:
 
 def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end: int) -> Run:
     """Makes up the rest of a run whose place and time are settled."""
-    user = _draw_user(rng, kind)
+    user = draw_user(rng, kind)
     wait_seconds = 1 + int(rng.expovariate(1 / (600 * len(devices))))
     submit = start - min(wait_seconds, LONGEST_WAIT_SECONDS)
-    minutes = math.ceil((end - start) / 60)
-    limit_hours = int(minutes * rng.uniform(1.1, 2.5)) // 60 + 1
-    limit_minutes = limit_hours * 60
-    (state,) = rng.choices(("COMPLETED", "FAILED", "CANCELLED"), weights=(90, 5, 5))
+    limit_minutes = draw_limit_minutes(rng, end - start)
+    state = draw_state(rng)
     if kind is Kind.IDLE_END:  # it hangs until Slurm ends it
         state = "TIMEOUT"
-        limit_minutes = minutes - 1
+        limit_minutes = math.ceil((end - start) / 60) - 1
     if kind is Kind.HARDWARE_ERROR:
         state = "FAILED"
     is_cpu_bound = kind in (Kind.STALLS, Kind.NEVER_USED)
@@ -210,10 +212,10 @@ def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end:
         kind=kind,
         seed=rng.getrandbits(48),
         devices=devices,
-        user=f"user{user:02}",
-        account=ACCOUNTS[(user - 1) % len(ACCOUNTS)],
-        qos=_qos(kind, limit_minutes),
-        name=NAME_BY_KIND.get(kind) or f"{rng.choice(NAMES)}-{rng.choice(SUBJECTS)}",
+        user=user_name(user),
+        account=account_of(user),
+        qos=qos_of(kind, limit_minutes),
+        name=NAME_BY_KIND.get(kind) or draw_name(rng),
         first_submit=submit,
         submit=submit,
         start=start,
@@ -225,13 +227,35 @@ def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end:
     )
 
 
-def _draw_user(rng: Random, kind: Kind) -> int:
+def draw_limit_minutes(rng: Random, run_seconds: int) -> int:
+    minutes = math.ceil(run_seconds / 60)
+    limit_hours = int(minutes * rng.uniform(1.1, 2.5)) // 60 + 1
+    return limit_hours * 60
+
+
+def draw_state(rng: Random) -> str:
+    return rng.choices(("COMPLETED", "FAILED", "CANCELLED"), weights=(90, 5, 5))[0]
+
+
+def draw_name(rng: Random) -> str:
+    return f"{rng.choice(NAMES)}-{rng.choice(SUBJECTS)}"
+
+
+def user_name(user_number: int) -> str:
+    return f"user{user_number:02}"
+
+
+def account_of(user_number: int) -> str:
+    return ACCOUNTS[(user_number - 1) % len(ACCOUNTS)]
+
+
+def draw_user(rng: Random, kind: Kind) -> int:
     if kind in USER_BY_HABIT and rng.random() < 0.7:
         return USER_BY_HABIT[kind]
     return int(rng.triangular(1, 19, 1))
 
 
-def _qos(kind: Kind, limit_minutes: int) -> str:
+def qos_of(kind: Kind, limit_minutes: int) -> str:
     if kind is Kind.SHORT:
         return "debug"
     return "long" if limit_minutes > 8 * 60 else "normal"

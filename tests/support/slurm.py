@@ -98,12 +98,17 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePort={slurmdbd}
 AccountingStoragePass={folder}/munge/socket
-AccountingStorageTRES=gres/gpu,gres/gpu:a100,gres/shard
+AccountingStorageTRES=gres/gpu,{typed_tres},gres/shard
 AccountingStoreFlags=job_comment
 NodeName=DEFAULT CPUs=16 RealMemory=8000 Gres=gpu:a100:4,shard:8
 NodeName=gpu01 NodeHostname={host} NodeAddr=127.0.0.1 Port={gpu01}
-NodeName=gpu02 NodeHostname={host} NodeAddr=127.0.0.1 Port={gpu02}
+NodeName=gpu02 NodeHostname={host} NodeAddr=127.0.0.1 Port={gpu02} Gres=gpu:{gpu02_type}:4,shard:8
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+GRES_CONF = """\
+NodeName=gpu01 Name=gpu Type=a100 File={folder}/dev/nvidia[0-3]
+NodeName=gpu02 Name=gpu Type={gpu02_type} File={folder}/dev/nvidia[0-3]
+Name=shard Count=8
 """
 
 
@@ -152,6 +157,12 @@ class Slurm:
         self.run("scancel", "--partition=gpu")
         wait_until(lambda: not self.queue(), "the queue is empty")
 
+    def sql(self, statements: str) -> str:
+        """Runs SQL in slurmdbd's database."""
+        return self.run(
+            "mariadb", "--no-defaults", f"--socket={self.folder}/db/socket", "slurm_acct", "-Ne", statements
+        )
+
     def rest_settings(self, user: str = "root") -> dict[str, str]:
         """What gpustats needs to reach slurmrestd as `user`."""
         token = self.run("scontrol", "token", f"username={user}", "lifespan=7200").removeprefix("SLURM_JWT=")
@@ -184,20 +195,21 @@ class Slurm:
     def _works(self, *command: str) -> Callable[[], bool]:
         return lambda: self.attempt(*command).returncode == 0
 
-    def _write_files(self, extra_conf: str, password: str) -> None:
+    def _write_files(self, extra_conf: str, password: str, gpu02_type: str) -> None:
         for name in ["", "etc", "dev", "log", "state", "munge", "db", "work", "spool", *(f"spool/{n}" for n in NODES)]:
             (self.folder / name).mkdir(exist_ok=True)
             (self.folder / name).chmod(0o1777 if name == "work" else 0o755)
         for gpu in range(GPUS):  # Slurm wants device files; these are all /dev/null
             os.mknod(self.folder / f"dev/nvidia{gpu}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         values = dict(self.ports, folder=self.folder, host=socket.gethostname().split(".")[0], cluster=CLUSTER)
-        values["plugins"] = PLUGINS
+        typed_tres = ",".join(dict.fromkeys(["gres/gpu:a100", f"gres/gpu:{gpu02_type}"]))
+        values |= {"plugins": PLUGINS, "gpu02_type": gpu02_type, "typed_tres": typed_tres}
         for name, mode, text in [
             ("munge/key", 0o600, secrets.token_hex(64)),
             ("state/jwt.key", 0o600, secrets.token_hex(16)),
             ("etc/slurmdbd.conf", 0o600, (SHARED_CONF + SLURMDBD_CONF).format(password=password, **values)),
             ("etc/slurm.conf", 0o644, (SHARED_CONF + SLURM_CONF).format(**values) + extra_conf + "\n"),
-            ("etc/gres.conf", 0o644, f"Name=gpu Type=a100 File={self.folder}/dev/nvidia[0-3]\nName=shard Count=8\n"),
+            ("etc/gres.conf", 0o644, GRES_CONF.format(**values)),
         ]:
             (self.folder / name).write_text(text)
             (self.folder / name).chmod(mode)
@@ -240,8 +252,8 @@ class Slurm:
 
 
 @contextlib.contextmanager
-def slurm(extra_conf: str = "", files: dict[str, str] | None = None) -> Iterator[Slurm]:
-    """`extra_conf` holds more lines for slurm.conf, and `files` go beside it, by name.
+def slurm(extra_conf: str = "", files: dict[str, str] | None = None, gpu02_type: str = "a100") -> Iterator[Slurm]:
+    """`extra_conf` holds more lines for slurm.conf, and `files` go beside it, by name. gpu01 always has A100s.
 
     Skips the test where Slurm cannot run, except in CI.
     """
@@ -249,7 +261,7 @@ def slurm(extra_conf: str = "", files: dict[str, str] | None = None) -> Iterator
     with contextlib.ExitStack() as stack:
         cluster = Slurm(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm"))), stack)
         password = secrets.token_hex(12)
-        cluster._write_files(extra_conf, password)
+        cluster._write_files(extra_conf, password, gpu02_type)
         for name, text in (files or {}).items():
             (cluster.folder / "etc" / name).write_text(text)
             (cluster.folder / "etc" / name).chmod(0o755)
