@@ -1,7 +1,7 @@
 """Lets queries of jobs read rows that are not stored, so that every filter, ordering and sum treats them alike.
 
-Django has no public way to select from a subquery, so this uses its `BaseTable` and `Col`. After upgrading Django,
-check that tests/web/test_sweep.py still passes.
+Django has no public way to select from a subquery, so this uses its `BaseTable` and `Col`. It only supplies rows:
+`Scope.jobs` filters them in the ordinary way, so if Django changes, a query fails and shows nothing.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ PART_RUN_IDS = JSONField(null=True)  # a column that only this table has
 PART_RUN_IDS.set_attributes_from_name("part_run_ids")
 PART_RUN_IDS.model = Job
 COLUMNS = [*Job._meta.concrete_fields, PART_RUN_IDS]
+IS_PART = Q(part_run_ids__isnull=False)
 
 
 class _Subquery(BaseTable):
@@ -54,13 +55,13 @@ def may_have_parts(jobs: QuerySet[Job]) -> bool:
 
 def is_whole(jobs: QuerySet[Job]) -> Q:
     """Matches those of the jobs that are not parts."""
-    return Q(part_run_ids__isnull=True) if may_have_parts(jobs) else Q()
+    return ~IS_PART if may_have_parts(jobs) else Q()
 
 
 def parts_among(jobs: QuerySet[Job]) -> list[Job]:
     if not may_have_parts(jobs):
         return []
-    return list(jobs.exclude(is_whole(jobs)))
+    return list(jobs.filter(IS_PART))
 
 
 def _select_from_json() -> str:

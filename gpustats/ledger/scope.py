@@ -23,13 +23,20 @@ class Scope:
             return Job.objects.all()
         if not self.user:  # jobs of unknown owners have no user name either
             return Job.objects.none()
-        whole = Job.objects.filter(Q(user=self.user) | Q(account__in=self.accounts, other_accounts=""))
+        sees_whole = Q(user=self.user) | Q(account__in=self.accounts, other_accounts="")
         if not self.accounts:
-            return whole
+            return Job.objects.filter(sees_whole)
+
         with one_state():
             moved = parts.moved_jobs(self.accounts, Job.objects.exclude(user=self.user))
             paid = parts.paid_by(self.accounts, moved)
-        return job_table.union(whole, paid) if paid else whole
+        sees_whole |= Q(id__in=[job.id for job in paid if not job.is_part])
+        whole = Job.objects.filter(sees_whole)
+        paid_parts = [job for job in paid if job.is_part]
+        if not paid_parts:
+            return whole
+        # Filtered once more, so that access does not rest on how the union is made.
+        return job_table.union(whole, paid_parts).filter(sees_whole | job_table.IS_PART)
 
     def covers(self, user: str, account: str) -> bool:
         """Returns whether the caller may see a run of this user that this account pays for."""

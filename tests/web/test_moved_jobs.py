@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 
 from gpustats.access.callers import Caller
 from gpustats.access.models import Grant
-from gpustats.ledger import reviews
+from gpustats.ledger import job_table, reviews
 from gpustats.ledger.models import Job, Price, State
 from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage.grouping import KEYS
@@ -52,6 +52,14 @@ def get(signed_in):
 
 def listed(get, name, query=""):
     return [row["jobId"] for row in get(name, f"/api/v1/jobs?{query}").json()["results"]]
+
+
+def test_a_leader_gets_no_other_job_even_if_the_union_of_parts_lets_it_through(job, monkeypatch):
+    ledger.record("6", job.start, job.start + HOUR, "late", user="ben", account="music")
+    union = job_table.union
+    monkeypatch.setattr(job_table, "union", lambda stored, parts: union(Job.objects.all(), parts))
+    seen = Scope(user="vera", accounts=("vision",)).jobs()
+    assert list(seen.values_list("raw_id", "account")) == [("5", "vision")]
 
 
 def test_each_leader_gets_their_own_runs(get, job):
