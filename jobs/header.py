@@ -7,10 +7,13 @@ from functools import cache
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,JobName,State,ExitCode,Submit,Start,End,ElapsedRaw,Suspended,"
-    "NodeList,AllocTRES,ReqTRES,TotalCPU,MaxRSS,TRESUsageInTot,Timelimit"
+    "NodeList,AllocTRES,ReqTRES,TotalCPU,MaxRSS,TRESUsageInTot,Timelimit,Eligible,Reason"
 )
+# Not in every version of sacct. They are not in FORMAT either, as a user's text in them can break a file's rows.
+SUBMISSION_COLUMNS = ("SubmitLine", "WorkDir", "StdOut", "StdErr")
 OTHER_COLUMNS = "Elapsed,AllocCPUs,AllocGRES,NCPUs,NNodes,ReqMem,TimelimitRaw"
 KNOWN_COLUMNS = frozenset(f"{FORMAT},{OTHER_COLUMNS}".lower().split(","))
+READ_COLUMNS = KNOWN_COLUMNS | {name.lower() for name in SUBMISSION_COLUMNS}
 FREE_TEXT_COLUMNS = frozenset({
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline", "workdir", "extra", "wckey",
     "container", "stdin", "stdout", "stderr",

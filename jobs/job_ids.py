@@ -21,6 +21,7 @@ class Ids:
     display: str
     is_step: bool
     has_zero_fraction: bool  # 101.0 is either step 0 of job 101, or the job as a decimal number
+    waiting_tasks: str = ""
 
 
 def read(job_id: str, raw_id: str, has_user: bool) -> Ids:
@@ -40,7 +41,7 @@ def read(job_id: str, raw_id: str, has_user: bool) -> Ids:
     # The tasks of an array that still wait go by the array's own id, and so does a heterogeneous job's first part.
     if raw["part"] and not raw["part"].startswith("_[") and raw["part"] != "+0" and not is_step:
         raise NeedsRawId(f"{raw[0][:40]} has no JobIDRaw")
-    return Ids(str(int(raw["number"])), _display_id(display), is_step, has_zero_fraction)
+    return Ids(str(int(raw["number"])), _display_id(display), is_step, has_zero_fraction, _waiting_tasks(display))
 
 
 def _intact_cells(job_id: str, raw_id: str) -> tuple[str, str]:
@@ -59,8 +60,13 @@ def _intact_cells(job_id: str, raw_id: str) -> tuple[str, str]:
 def _display_id(parts: re.Match[str]) -> str:
     part = parts["part"] or ""
     if part.startswith("_["):
-        return arrays.waiting_id(parts["number"], values.text(part.strip("_[]")))
+        return arrays.waiting_id(parts["number"], _waiting_tasks(parts))
     return parts["number"] + part
+
+
+def _waiting_tasks(parts: re.Match[str]) -> str:
+    part = parts["part"] or ""
+    return values.text(part.strip("_[]")) if part.startswith("_[") else ""
 
 
 def _without_exponent(cell: str) -> str:

@@ -6,8 +6,10 @@ import re
 import secrets
 import subprocess
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
+from functools import cached_property
 
 from jobs import header, sacct_text, slurm_json, source
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
@@ -75,13 +77,20 @@ class Local:
         # sacct escapes nothing, so no job's name may be able to hold the delimiter and forge a row.
         delimiter = "".join(secrets.choice("|#~^@!") for _ in range(24))
         now = int(time.time())
-        fixed = ["--allusers", "--duplicates", "--parsable2", "--noconvert", f"--format={header.FORMAT}"]
+        fixed = ["--allusers", "--duplicates", "--parsable2", "--noconvert", f"--format={self._format}"]
         text = self._run(timeout, "sacct", *fixed, f"--delimiter={delimiter}", *options)
-        records = list(sacct_text.records(text.split("\n"), UTC, report))
+        records = list(sacct_text.records(_whole_rows(text, delimiter), UTC, report))
         for record in records:
             if record.end is None:
                 record.seen_at = now
         return records
+
+    @cached_property
+    def _format(self) -> str:
+        """The columns to ask for. sacct refuses any that its version lacks."""
+        offered = self._run(source.JOB_TIMEOUT_SECONDS, "sacct", "--helpformat").split()
+        # Free text goes first, so that a row is whole once it has all its delimiters.
+        return ",".join([*(name for name in header.SUBMISSION_COLUMNS if name in offered), header.FORMAT])
 
     def _run(self, timeout: int, program: str, *arguments: str) -> str:
         """Returns the program's output."""
@@ -111,6 +120,22 @@ class Local:
         if self.conf:
             environment["SLURM_CONF"] = self.conf
         return environment
+
+
+def _whole_rows(text: str, delimiter: str) -> Iterator[str]:
+    """Yields sacct's header and rows, however many lines a row takes. A submit line may hold a whole script."""
+    lines = text.split("\n")
+    delimiters_in_row = lines[0].count(delimiter)
+    row: list[str] = []
+    delimiters = 0
+    for line in lines:
+        row.append(line)
+        delimiters += line.count(delimiter)
+        if delimiters >= delimiters_in_row:
+            yield "\n".join(row)
+            row = []
+            delimiters = 0
+    yield "\n".join(row)
 
 
 def _failure(program: str, status: int, slurm_words: str) -> SlurmError:

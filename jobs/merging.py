@@ -3,7 +3,7 @@
 from dataclasses import replace
 from enum import IntEnum, auto
 
-from jobs import fragments, gres, retiming, runaways, values
+from jobs import details, fragments, gres, retiming, runaways, values
 from jobs.record import LOST, Record, Stage
 
 # The fields that one record of a run can fill in for another: always, and only once the run has started.
@@ -100,6 +100,7 @@ def merge(old: Record, new: Record) -> Record:
         merged.state = loser.state
     if merged.display_id == merged.job_id and "[" not in loser.display_id:
         merged.display_id = loser.display_id
+    details.merge(merged, winner, loser, is_retimed)
     if old.submit == new.submit and None in (old.utc_offset, new.utc_offset):
         merged.utc_offset = None
     other_allocation = loser.alloc_tres if winner.start else ""

@@ -41,6 +41,22 @@ class Run(models.Model):
     guessed_times = models.TextField(default="", db_default="")
     time_limit = models.BigIntegerField(null=True)  # seconds
     is_runaway = models.BooleanField(default=False, db_default=False)  # it lasted far too long to be believed
+    lacks_submit = models.BooleanField(default=False, db_default=False)  # `submit` only repeats its start or end
+    eligible = models.BigIntegerField(null=True)  # from when nothing but the cluster kept it waiting
+    # Slurm's last word on why it waited. These four stay when it starts, so show them only while it waits.
+    reason = models.TextField(default="", db_default="")
+    reason_note = models.TextField(default="", db_default="")  # such as the nodes or the jobs that it waits for
+    reason_at = models.BigIntegerField(null=True)
+    expected_start = models.BigIntegerField(null=True)
+    suspension_changed_at = models.BigIntegerField(null=True)  # its last suspension or resumption
+    # Of an array's waiting record: uncut ranges or a hexadecimal mask, and then any throttle, as in 3-99%4.
+    waiting_tasks = models.TextField(default="", db_default="")
+    is_batch = models.BooleanField(null=True)  # only the controller says
+    # These four are for the owner and admins only. The files' names may be relative, and hold patterns such as %j.
+    submit_line = models.TextField(default="", db_default="")
+    work_dir = models.TextField(default="", db_default="")
+    stdout = models.TextField(default="", db_default="")
+    stderr = models.TextField(default="", db_default="")
     has_gpus = models.BooleanField(default=False)  # allocated or, while it waits, asked for
     change = models.SmallIntegerField(choices=Change, default=Change.CHANGED)
 
@@ -51,6 +67,29 @@ class Run(models.Model):
             models.Index(fields=["id"], condition=models.Q(change__gt=0), name="run_changed"),
             models.Index(fields=["cluster"], condition=models.Q(end=None), name="run_unfinished"),
         ]
+
+
+class Wait(models.Model):
+    """A stretch in which a run waited for one reason. It lasts until the run's next one, its start or its end."""
+
+    run = models.ForeignKey(Run, models.CASCADE, db_constraint=False, related_name="waits")
+    reason = models.TextField()
+    first_seen = models.BigIntegerField()
+    last_seen = models.BigIntegerField()  # for a run's last stretch, `Run.reason_at` may be later
+
+    class Meta:
+        db_table = "gpustats_run_wait"
+
+
+class Suspension(models.Model):
+    """A moment at which a run was suspended or resumed."""
+
+    run = models.ForeignKey(Run, models.CASCADE, db_constraint=False, related_name="suspensions")
+    time = models.BigIntegerField()
+    is_resumed = models.BooleanField()
+
+    class Meta:
+        db_table = "gpustats_run_suspension"
 
 
 class Cluster(models.Model):

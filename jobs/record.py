@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
-from jobs import hostlist, plausible, values
+from jobs import details, hostlist, plausible, values
 
 LOST = "UNKNOWN"  # Slurm stopped speaking of it; its end is the last word that it was there
 WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
@@ -56,6 +56,19 @@ class Record:
     guessed_times: str = ""
     time_limit: int | None = None
     is_runaway: bool = False
+    lacks_submit: bool = False
+    eligible: int | None = None
+    reason: str = ""
+    reason_note: str = ""
+    reason_at: int | None = None
+    expected_start: int | None = None
+    suspension_changed_at: int | None = None
+    waiting_tasks: str = ""
+    submit_line: str = ""
+    is_batch: bool | None = None
+    work_dir: str = ""
+    stdout: str = ""
+    stderr: str = ""
 
     def settle(self, elapsed: int | None) -> "Record":
         """Evens out the sources' habits, or raises ValueError. `seen_at` stays 0 if the record does not show it."""
@@ -67,12 +80,14 @@ class Record:
         if has_no_nodes:
             self.nodes = ""
         hostlist.check(self.nodes)
+        self.lacks_submit = not self.submit
         self.submit = self.submit or self.start or self.end or 0
         if not self.submit:
             raise ValueError("it has no submit, start or end time")
         self._settle_start(elapsed, has_no_nodes)
         self._settle_end(elapsed)
         plausible.check(self)
+        details.settle(self, is_waiting=self.stage == Stage.WAITING)
         self.display_id = self.display_id or self.job_id
         counts = values.tres(self.alloc_tres or self.req_tres)
         self.cpus = min(counts.get("cpu") or self.cpus or 0, MAX_CPUS) or None

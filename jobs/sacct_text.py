@@ -9,7 +9,7 @@ from itertools import product
 
 from jobs import date_order, dates, fragments, job_ids, table, values
 from jobs.errors import SlurmError
-from jobs.header import Header
+from jobs.header import READ_COLUMNS, Header
 from jobs.record import Record, Report
 
 # Each column that is needed, with those that will do in its place.
@@ -73,7 +73,7 @@ def _rows(lines: Iterable[str], report: Report) -> Iterator[tuple[int, Row]]:
     for number, header, cells in table.rows(lines, report, _check_header):
         if header is not current_header:
             current_header = header
-            columns = [(name, index) for index, name in enumerate(header.names) if name in header.known_names]
+            columns = [(name, index) for index, name in enumerate(header.names) if name in READ_COLUMNS]
         yield number, {name: cells[index].strip().rstrip("\0") for name, index in columns}
 
 
@@ -151,6 +151,13 @@ def _record(row: Row, ids: job_ids.Ids, calendar: dates.Calendar) -> Record:
         utc_offset=times.utc_offset,
         guessed_times=times.guessed,
         time_limit=_time_limit(row.get("timelimit", ""), row.get("timelimitraw", "")),
+        eligible=_eligible(row.get("eligible", ""), calendar, times),
+        reason=values.text(row.get("reason", "")),
+        waiting_tasks=ids.waiting_tasks,
+        submit_line=values.text(row.get("submitline", "")),
+        work_dir=values.text(row.get("workdir", "")),
+        stdout=values.text(row.get("stdout", "")),
+        stderr=values.text(row.get("stderr", "")),
     )
     return record.settle(None if elapsed is None else int(elapsed))
 
@@ -186,6 +193,15 @@ def _times(row: Row, calendar: dates.Calendar, lasted: float | None) -> Times:
         guessed_columns.insert(0, "submit")
     earliest.guessed = ",".join(guessed_columns)
     return earliest
+
+
+def _eligible(written: str, calendar: dates.Calendar, times: Times) -> int | None:
+    """Reads the eligible time, or gives None. When clocks go back, it is the first that is not before the submit."""
+    try:
+        meanings = [moment.seconds for moment in calendar.moments(written)]
+    except ValueError:
+        return None
+    return min(meanings, key=lambda seconds: seconds < (times.submit or 0), default=None)
 
 
 def _choice(submit: dates.Moment | None, start: dates.Moment | None, end: dates.Moment | None) -> Times:

@@ -73,6 +73,7 @@ def _common_fields(job: Any, raw_id: str, cluster_name: str) -> Record:
         qos=_text(job, "qos"),
         nodes=_text(job, "nodes"),
         exit_code=_exit_code(job.get("exit_code")),
+        submit_line=_text(job, "submit_line"),
     )
 
 
@@ -93,6 +94,13 @@ def _from_accounting(job: dict[str, Any], record: Record) -> Record:
     record.alloc_tres = _tres(_list(job, "tres", "allocated"))
     record.req_tres = _tres(_list(job, "tres", "requested"))
     record.time_limit = _time_limit(_number(job, "time", "limit"))
+    record.eligible = _number(job, "time", "eligible")
+    record.reason = _text(job, "state", "reason")
+    throttle = _number(job, "array", "limits", "max", "running", "tasks")
+    record.waiting_tasks = _waiting_tasks(record, _text(job, "array", "task"), throttle)
+    record.work_dir = _text(job, "working_directory")
+    record.stdout = _text(job, "stdout") or _text(job, "stdout_expanded")
+    record.stderr = _text(job, "stderr") or _text(job, "stderr_expanded")
     steps = _list(job, "steps")
     record.cpu_seconds = _cpu_seconds(job) or sum(map(_cpu_seconds, steps)) or None
     record.peak_memory = max(map(_peak_memory, steps), default=0) or None
@@ -120,12 +128,36 @@ def _from_controller(job: dict[str, Any], record: Record) -> Record:
     record.cpus = _number(job, "cpus")
     record.time_limit = _time_limit(_number(job, "time_limit"))
     record.suspended_seconds = _suspended_seconds(job, record)
+    _add_controller_details(job, record)
 
     resized_at = _moment(job, "resize_time") if record.start else None
     if record.start and resized_at and record.start < resized_at <= (record.end or resized_at):
         record.submit = record.start = resized_at  # accounting starts another record there
         record.suspended_seconds = 0
     return record.settle(None)
+
+
+def _add_controller_details(job: dict[str, Any], record: Record) -> None:
+    record.eligible = _number(job, "eligible_time")
+    record.reason = _text(job, "state_reason")
+    record.reason_note = _text(job, "state_description")
+    if record.reason.startswith("Dependency"):
+        record.reason_note = _text(job, "dependency")
+    record.expected_start = record.start
+    if record.state in ("RUNNING", "SUSPENDED"):
+        record.suspension_changed_at = _number(job, "suspend_time")
+    record.waiting_tasks = _waiting_tasks(record, _text(job, "array_task_string"), _number(job, "array_max_tasks"))
+    if isinstance(job.get("batch_flag"), bool):
+        record.is_batch = job["batch_flag"]
+    record.work_dir = _text(job, "current_working_directory")
+    record.stdout = _text(job, "standard_output") or _text(job, "stdout_expanded")
+    record.stderr = _text(job, "standard_error") or _text(job, "stderr_expanded")
+
+
+def _waiting_tasks(record: Record, tasks: str, throttle: int | None) -> str:
+    if "[" not in record.display_id:
+        return ""
+    return f"{tasks}%{throttle}" if throttle and "%" not in tasks else tasks
 
 
 def _suspended_seconds(job: dict[str, Any], record: Record) -> int:

@@ -1,7 +1,7 @@
 """Keeps records as `Run` rows. The caller holds the write lock."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 from django.db.models import F, QuerySet
 
-from jobs import gres, merging
+from jobs import details, gres, merging
 from jobs.models import Cluster, Run
 from jobs.record import LOST, Record
 
 BATCH_RECORDS = 2000
 FIELDS = [column.name for column in fields(Record)]
 _field_values = attrgetter(*FIELDS)
+UNLINKED_FIELDS = {"seen_at", "is_accounted", "utc_offset", *details.FIELDS}
+_linked_values = attrgetter(*(name for name in FIELDS if name not in UNLINKED_FIELDS))
 LIMIT_EXCEEDED_SQLSTATE = "54"  # the class of SQLSTATE for such faults as a value too long for its index
 
 
@@ -120,6 +122,7 @@ def _merged_runs(stored: dict[str, list[_StoredRun]], records: Sequence[Record])
     """Returns each raw id's runs with the records merged in. Stored runs keep their positions, and new ones follow."""
     merged: dict[str, list[Record]] = {}
     for record in records:
+        details.date_reason(record)
         if record.job_id not in merged:
             merged[record.job_id] = [old.record for old in stored[record.job_id]]
         runs = merged[record.job_id]
@@ -146,7 +149,7 @@ def give_up(runs: QuerySet[Run]) -> int:
 
 def _change(old: Record, run: Record) -> int:
     """Returns how much the difference matters to linking, as a Run.Change."""
-    if replace(run, seen_at=old.seen_at, is_accounted=old.is_accounted, utc_offset=old.utc_offset) != old:
+    if _linked_values(run) != _linked_values(old):
         return Run.Change.CHANGED
     return Run.Change.STILL_THERE if run.seen_at != old.seen_at else Run.Change.NONE
 
