@@ -1,4 +1,4 @@
-"""Short display ids for the waiting tasks of a job array, such as 900_[0-1998:2]."""
+"""The ids of a job array's tasks: 900_7, or 900_[0-1998:2] for those that wait."""
 
 import re
 from itertools import islice, pairwise
@@ -8,6 +8,13 @@ MAX_TASKS_CHARACTERS = 64
 MIN_TASKS_FOR_A_STEP = 11
 HEX_MASK = re.compile(r"0x[0-9a-f]+", re.I)
 NUMBER_LIST = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10})++")
+ARRAY_ID = re.compile(r"([0-9]{1,18})_")
+
+
+def array_id_of(display_id: str) -> int | None:
+    """Returns 900 for 900_7 or 900_[0-9], and None for a job that is in no array."""
+    match = ARRAY_ID.match(display_id)
+    return int(match[1]) if match else None
 
 
 def waiting_id(array_id: int | str, tasks: str) -> str:

@@ -20,7 +20,7 @@ from gpustats.ledger import bulk, doubts, lock, models, timelines
 from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
-RULES_VERSION = 2  # raise it when a finding's rule changes, so that stored findings are worked out again
+RULES_VERSION = 3  # raise it when a finding's rule changes, so that stored findings are worked out again
 MOST_BUCKETS = 10_080  # a week by the minute
 SPARKLINE_POINTS = 24
 UNMEASURED = 255  # in a sparkline

@@ -61,6 +61,9 @@ def unused_gpus(job: Activity, coverage: Coverage, limits: Thresholds) -> tuple[
         " as srun --ntasks-per-gpu=1 or torchrun does.",
         spare.wasted_gpu_seconds,
     )
+    if is_all_known:
+        per_node = Counter(device.node for device in used.devices)
+        finding = finding._replace(needed_nodes=len(per_node), needed_gpus=max(per_node.values()))
     return finding, used
 
 

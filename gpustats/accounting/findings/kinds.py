@@ -14,6 +14,14 @@ TITLES = {
     "hardware-error": "GPU error",
     "low-coverage": "Too little measured",
 }
+# These follow from Slurm's record alone. They are never stored, and recover no GPU time.
+REQUEST_TITLES = {
+    "excess-memory": "More memory than needed",
+    "excess-cpus": "More CPUs than needed",
+    "excess-time": "Time limit far too long",
+    "few-cpus": "Too few CPUs",
+}
+ALL_TITLES = TITLES | REQUEST_TITLES
 
 
 class Finding(NamedTuple):
@@ -21,6 +29,11 @@ class Finding(NamedTuple):
     message: str
     advice: str
     gpu_seconds: float  # what fixing it would recover; no second is in two findings
+    # What would have been enough, where the finding knows.
+    needed_nodes: int | None = None
+    needed_gpus: int | None = None  # on each node
+    needed_gib: float | None = None  # of memory on each device, with headroom
+    needed_use: float | None = None  # as a part of the whole card, with headroom
 
 
 @dataclass(frozen=True)
@@ -36,3 +49,7 @@ class Thresholds:
     imbalance_points: float = 25
     small_use_percent: float = 25
     small_memory_percent: float = 30
+    excess_memory_percent: float = 30
+    excess_cpus_percent: float = 20
+    excess_time_percent: float = 20
+    busy_cpus_percent: float = 80

@@ -33,7 +33,9 @@ def oversized(job: Activity, peak_memory: float | None, limits: Thresholds) -> F
 
     has_gib = memory_mib / 1024
     peak_gib = has_gib * peak_memory / 100
-    fit = _smaller(device, has_gib, needs_gib=peak_gib * HEADROOM_FACTOR, needs_use=highest_use / 100 * HEADROOM_FACTOR)
+    needs_gib = peak_gib * HEADROOM_FACTOR
+    needs_use = highest_use / 100 * HEADROOM_FACTOR
+    fit = _smaller(device, has_gib, needs_gib, needs_use)
     if fit is None:
         return None
     subject = "the GPU" if len(job.devices) == 1 else "fewer GPUs"
@@ -42,6 +44,8 @@ def oversized(job: Activity, peak_memory: float | None, limits: Thresholds) -> F
         f"Utilization averaged {job.mean:.0f}%, and memory peaked at {peak_gib:.1f} GiB of {has_gib:.0f}.",
         f"{fit.advice} Or give {subject} more work, with a larger batch.",
         float(job.card_seconds.sum()) * (1 - fit.part),
+        needed_gib=needs_gib,
+        needed_use=needs_use * device.fraction,
     )
 
 

@@ -8,6 +8,7 @@ from gpustats.accounting.holds import Hold
 from gpustats.accounting.matching import Match
 from gpustats.accounting.measurements import Measurement, add, most_devices
 from gpustats.ledger.models import Job
+from jobs import arrays
 from jobs.models import Run
 
 QUIET_SECONDS = 600  # of captured time without a sign of life, after which a job is complete
@@ -128,6 +129,10 @@ def _add_runs(job: Job, match: Match, last_run: Run) -> None:
     job.qos = last_run.qos
     job.state = last_run.state
     job.run_count = len(match.runs)
+    job.array_id = arrays.array_id_of(last_run.display_id)
+    if job.array_id is not None:
+        job.array_cluster = last_run.cluster
+        job.array_submit = int(match.runs[0].submit)
     job.is_suspended = any(run.suspended > 0 or run.state == "SUSPENDED" for run in match.runs)
     job.is_active = _is_active(job, match.runs[-1])
     if last_run.end is None:

@@ -52,6 +52,10 @@ class Job(Sums):
     is_active = models.BooleanField(default=True)  # Slurm has not said that it ended
     has_gaps = models.BooleanField(default=False)  # it has holds for unmeasured time outside any run
     other_accounts = models.TextField(default="", db_default="")  # of its earlier runs, stored as `other_models` is
+    # Set on the tasks of an array, and on its record of waiting tasks. `ledger.arrays` tells arrays apart by them.
+    array_id = models.BigIntegerField(null=True)
+    array_cluster = models.TextField(default="", db_default="")  # Slurm's name, whatever the label
+    array_submit = models.BigIntegerField(null=True)  # of its first run
 
     class Meta:
         db_table = "gpustats_job"
@@ -73,6 +77,11 @@ class Job(Sums):
             models.Index(fields=["user"], name="job_user"),
             models.Index(fields=["account"], name="job_account"),
             models.Index(fields=["other_accounts"], name="job_moved", condition=models.Q(other_accounts__gt="")),
+            models.Index(
+                fields=["array_id", "array_cluster", "user", "array_submit", "id"],
+                name="job_array",
+                condition=models.Q(array_id__isnull=False),
+            ),
         ]
 
     @property
@@ -153,6 +162,10 @@ class Finding(models.Model):
     code = models.TextField()
     message = models.TextField()
     advice = models.TextField()
+    needed_nodes = models.IntegerField(null=True)
+    needed_gpus = models.IntegerField(null=True)
+    needed_gib = models.FloatField(null=True)
+    needed_use = models.FloatField(null=True)
 
     class Meta:
         db_table = "gpustats_finding"
