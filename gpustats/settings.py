@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpustats.accounting.findings.kinds import Thresholds
-from gpustats.config import idle_policy, mail, parsers, paths, secrets
+from gpustats.config import idle_policy, mail, oidc, parsers, paths, secrets
 from gpustats.config.environment import Environment, existing_file, number
 from gpustats.config.paths import bundled
 from gpustats.lib.errors import UserError
@@ -111,6 +111,10 @@ AUTH_HEADER = env.text("GPUSTATS_AUTH_HEADER")
 TRUSTED_PROXIES: list[Any] = env.get("GPUSTATS_TRUSTED_PROXIES", parsers.networks, [])
 if AUTH_HEADER and not TRUSTED_PROXIES:
     raise UserError("GPUSTATS_AUTH_HEADER needs GPUSTATS_TRUSTED_PROXIES, the addresses that may send it.")
+AUTH_STRIP_DOMAIN = env.get("GPUSTATS_AUTH_STRIP_DOMAIN", mail.domain, "")
+SLURM_LOGIN = env.flag("GPUSTATS_SLURM_LOGIN", False)
+OIDC = oidc.read(env)
+SECRETS.append(secrets.client_auth(OIDC.client_id, OIDC.client_secret))
 
 SITE_URL = env.url("GPUSTATS_URL", "https", "http").rstrip("/")
 _site = urlsplit(SITE_URL)

@@ -53,6 +53,12 @@ class Rest:
             self._ask("slurmdb", "job/1")
         raise Unreachable(f"slurmctld does not answer {self.url}", f"see that it runs, and if so {TOKEN_FIX}")
 
+    def reach_controller(self) -> None:
+        """Returns only if slurmctld itself has accepted the credentials, which a ping does not prove."""
+        reply = self._ask("slurm", "licenses")  # short, and open to every user
+        if "licenses" not in reply or slurm_json.errors(reply):
+            raise Unexplained(f"{self.url} answered with no list of licenses", "check SLURM_SERVER and its port")
+
     def queue(self, report: Report | None = None) -> source.Queue:
         now = int(time.time())
         try:

@@ -9,7 +9,7 @@ from django.db import Error as DatabaseError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gpustats.access.models import Grant, Role, Token, digest
+from gpustats.access.models import Grant, Origin, Role, Token, digest
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import EVERYTHING, NOTHING, Scope
 from gpustats.lib import quick
@@ -17,6 +17,7 @@ from gpustats.lib.errors import first_line
 
 logger = logging.getLogger(__name__)
 VIEWERS = "viewers"  # the Django group
+RANKED_ROLES = (Role.USER, Role.VIEWER, Role.ADMIN)  # those of people, lowest first
 LAST_USE_PRECISION = timedelta(minutes=1)
 
 
@@ -57,7 +58,17 @@ def from_token(secret: str) -> Caller | None:
     if token.status != "valid":
         return None
     _note_use(token)
-    return Caller(token.name, token.role)
+    return Caller(token.name, role_of(token))
+
+
+def role_of(token: Token) -> str:
+    """Returns the role that a token has now. One that people made for themselves never outranks them."""
+    if token.origin != Origin.PAGE or token.role not in (Role.VIEWER, Role.ADMIN):
+        return token.role
+    owner = User.objects.filter(username=token.name).first()
+    if owner is None:
+        return Role.USER
+    return min(token.role, from_user(owner).role, key=RANKED_ROLES.index)
 
 
 def _note_use(token: Token) -> None:

@@ -16,6 +16,14 @@ class Role(models.TextChoices):
     METRICS = "metrics"
 
 
+class Origin(models.TextChoices):
+    """Where a token was made."""
+
+    ADMIN = "admin", "An admin"
+    PAGE = "page", "The Tokens page"
+    LOGIN = "login", "gpustats login"
+
+
 class Token(models.Model):
     """An API token. Only its digest is stored, and a secret of 256 random bits needs no salt."""
 
@@ -26,6 +34,8 @@ class Token(models.Model):
     expires = models.DateTimeField(null=True, blank=True)
     last_used = models.DateTimeField(null=True, editable=False)
     is_revoked = models.BooleanField("revoked", default=False)
+    origin = models.CharField(max_length=10, choices=Origin, default=Origin.ADMIN, db_default="admin", editable=False)
+    purpose = models.CharField(max_length=100, default="", db_default="", editable=False)  # in its owner's words
 
     class Meta:
         db_table = "gpustats_token"
@@ -45,7 +55,8 @@ class Token(models.Model):
             return "revoked"
         if self.expires and self.expires <= timezone.now():
             return "expired"
-        if self.role == Role.USER and is_deactivated(self.name):
+        is_personal = self.role == Role.USER or self.origin == Origin.PAGE
+        if is_personal and is_deactivated(self.name):
             return "inactive"
         return "valid"
 
@@ -64,6 +75,18 @@ class Grant(models.Model):
         return f"{self.user_name} sees {self.account}"
 
 
+class Identity(models.Model):
+    """Ties an account to the one person at the OIDC provider who may sign in to it."""
+
+    user = models.OneToOneField(User, models.CASCADE)
+    issuer = models.TextField()
+    subject = models.TextField()
+
+    class Meta:
+        db_table = "gpustats_identity"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_subject")]
+
+
 class SignInAttempt(models.Model):
     """An attempt to sign in by password, which is kept for a quarter of an hour if it fails."""
 
@@ -78,6 +101,11 @@ class SignInAttempt(models.Model):
 def is_deactivated(name: str) -> bool:
     """Returns whether the name has an account that is switched off. A name with no account is not."""
     return User.objects.filter(username=name, is_active=False).exists()
+
+
+def has_password(user: User) -> bool:
+    """Returns whether the user can sign in by password. Django counts the empty one of a proxy's user as usable."""
+    return bool(user.password) and user.has_usable_password()
 
 
 def digest(secret: str) -> str:

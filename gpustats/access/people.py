@@ -9,10 +9,10 @@ from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from gpustats.access.models import MAX_USER_NAME_LENGTH, Grant, Role, SignInAttempt, Token
+from gpustats.access.models import MAX_USER_NAME_LENGTH, Grant, Origin, Role, SignInAttempt, Token
 
 # Ends the name of a placeholder, which stands for a deleted admin in the log. No form accepts such a name.
 DELETED_SUFFIX = " (deleted)"
@@ -28,8 +28,9 @@ def session_keys(user: User) -> list[str]:
 
 
 def user_tokens(name: str) -> QuerySet[Token]:
-    """Returns the tokens that act as this person. A token of another role only has the name as a label."""
-    return Token.objects.filter(name=name, role=Role.USER, is_revoked=False).order_by("id")
+    """Returns the tokens that act as this person. An admin's token of another role only has the name as a label."""
+    is_personal = Q(role=Role.USER) | Q(origin=Origin.PAGE)
+    return Token.objects.filter(is_personal, name=name, is_revoked=False).order_by("id")
 
 
 def grants(name: str) -> QuerySet[Grant]:

@@ -95,11 +95,18 @@ class PasswordForm(PasswordChangeForm):
         return password
 
 
+def without_domain(name: str) -> str:
+    """Returns "ana" for ana@ the site's domain. In another domain, that is someone else, whose name stays whole."""
+    user_name, _, domain = name.partition("@")
+    is_ours = settings.AUTH_STRIP_DOMAIN and domain.isascii() and domain.lower() == settings.AUTH_STRIP_DOMAIN.lower()
+    return user_name if is_ours else name
+
+
 def _name_in_header(request: HttpRequest) -> str:
     name = request.headers.get(settings.AUTH_HEADER, "")
     with contextlib.suppress(UnicodeError):  # the proxy did send Latin-1
         name = name.encode("latin-1").decode()  # WSGI reads every header as Latin-1
-    return name.strip()
+    return without_domain(name.strip())
 
 
 class ProxyHeaderMiddleware(RemoteUserMiddleware):

@@ -32,7 +32,7 @@ class CallerAuthentication(SessionAuthentication):
     def authenticate(self, request: Request) -> tuple[Any, Caller] | None:
         if has_capture_token(request):
             return None
-        if secrets := _presented_secrets(request):
+        if secrets := presented_secrets(request):
             caller = _token_holder(request, secrets)
             return (None, caller) if caller else None
         signed_in = super().authenticate(request)
@@ -61,7 +61,7 @@ class CallerScheme(OpenApiAuthenticationExtension):
         return {"type": "http", "scheme": "bearer"}
 
 
-def _presented_secrets(request: Request) -> list[str]:
+def presented_secrets(request: Request) -> list[str]:
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     bearer = credentials.strip() if scheme.lower() == "bearer" else ""
     api_key = request.headers.get("x-api-key", "").strip()
@@ -70,7 +70,7 @@ def _presented_secrets(request: Request) -> list[str]:
 
 def has_capture_token(request: Request) -> bool:
     wanted = settings.CAPTURE_TOKEN.encode()
-    secrets = _presented_secrets(request)
+    secrets = presented_secrets(request)
     return any(hmac.compare_digest(secret.encode(errors="replace"), wanted) for secret in secrets)
 
 
@@ -92,9 +92,14 @@ def _refuse_metrics_role(caller: Caller) -> None:
 
 
 def _is_public(request: Request) -> bool:
-    """Returns whether the request may go without a token. One that came through a proxy is not local."""
+    """Returns whether the request may go without a token."""
     if settings.PUBLIC_API != "local":
         return bool(settings.PUBLIC_API == "true")
+    return is_local(request)
+
+
+def is_local(request: Request) -> bool:
+    """Returns whether the request is from this machine. One that came through a proxy is not."""
     address = peer(request)
     is_forwarded = any(name.lower().startswith(PROXY_HEADER_PREFIXES) for name in request.headers)
     return bool(address and address.is_loopback) and not is_forwarded

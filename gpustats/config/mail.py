@@ -23,7 +23,7 @@ def read(env: Environment) -> MailSettings:
     return MailSettings(
         smtp_url=env.url("GPUSTATS_SMTP_URL", "smtp", "smtps"),
         sender=env.get("GPUSTATS_MAIL_FROM", _sender, ""),
-        domain=env.get("GPUSTATS_MAIL_DOMAIN", _domain, ""),
+        domain=env.get("GPUSTATS_MAIL_DOMAIN", domain, ""),
     )
 
 
@@ -34,8 +34,8 @@ def _sender(text: str) -> str:
     return text
 
 
-def _domain(text: str) -> str:
-    domain = text.removeprefix("@")
-    if not DOMAIN.fullmatch(domain):
+def domain(text: str) -> str:
+    name = text.removeprefix("@")
+    if not DOMAIN.fullmatch(name):
         raise ValueError(f"{text!r} is not a domain such as example.org")
-    return domain
+    return name

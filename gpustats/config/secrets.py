@@ -2,11 +2,11 @@
 
 import re
 from base64 import b64encode
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from urllib.parse import quote_plus, unquote, unquote_to_bytes, urlsplit
 
 from gpustats.config.environment import Environment
 
-SECRET_NAME = re.compile(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD)")
+SECRET_NAME = re.compile(r"(GPU|SLURM_)\w*(TOKEN|PASSWORD|SECRET)")
 
 
 def in_environment(env: Environment) -> list[str]:
@@ -34,3 +34,9 @@ def basic_auth(url: str) -> str:
     if login and b":" not in login:
         login += b":"
     return b64encode(login).decode()
+
+
+def client_auth(client_id: str, client_secret: str) -> str:
+    """Returns an OAuth client's login as HTTP sends it, or "" if it has no secret."""
+    login = f"{quote_plus(client_id)}:{quote_plus(client_secret)}"
+    return b64encode(login.encode()).decode() if client_secret else ""

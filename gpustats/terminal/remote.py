@@ -6,14 +6,19 @@ from urllib.parse import urlsplit
 import requests
 
 from gpustats.lib.errors import UserError
-from gpustats.terminal.source import Source, Unavailable
+from gpustats.terminal.source import Shape, Source, Unavailable
 
 CONNECT_TIMEOUT_SECONDS = 5
 READ_TIMEOUT_SECONDS = 120
 
 
+class TokenRefused(UserError):
+    """gpustats does not accept the credentials."""
+
+
 class Remote(Source):
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str = "", token_fix: str = "ask an admin for another GPUSTATS_TOKEN") -> None:
+        self.token_fix = token_fix
         parts = urlsplit(url)
         path = parts.path.rstrip("/")
         credentials, _, host = parts.netloc.rpartition("@")
@@ -26,10 +31,18 @@ class Remote(Source):
         self.session.headers["x-api-key"] = token
 
     def body(self, route: str, query: dict[str, str | None]) -> bytes:
-        reply = self._send(route, query)
+        reply = self._send("GET", route, query, {})
         is_csv = reply.headers.get("Content-Type", "").startswith("text/csv")
         if reply.ok and is_csv and query.get("format") == "csv":
             return reply.content
+        self._json(reply)
+        return reply.content
+
+    def post(self, route: str, headers: dict[str, str] | None = None) -> Shape:
+        return self._json(self._send("POST", route, {}, headers or {}))
+
+    def _json(self, reply: requests.Response) -> Shape:
+        """Returns the reply's body, or raises the error that explains a refusal."""
         try:
             body = reply.json()
         except ValueError:
@@ -38,13 +51,18 @@ class Remote(Source):
             raise self._refusal(reply, None)
         if reply.status_code != 200:
             raise self._refusal(reply, body.get("message"))
-        return reply.content
+        return body
 
-    def _send(self, route: str, query: dict[str, str | None]) -> requests.Response:
+    def _send(
+        self, method: str, route: str, query: dict[str, str | None], headers: dict[str, str]
+    ) -> requests.Response:
+        url = f"{self.url}/api/v1/{route}"
         given = {name: os.fsencode(value) for name, value in query.items() if value is not None}
         timeout = (CONNECT_TIMEOUT_SECONDS, READ_TIMEOUT_SECONDS)
         try:
-            return self.session.get(f"{self.url}/api/v1/{route}", params=given, timeout=timeout, allow_redirects=False)
+            return self.session.request(
+                method, url, params=given, headers=headers, timeout=timeout, allow_redirects=False
+            )
         except requests.exceptions.SSLError:
             raise UserError(f"TLS with {self.name} failed", "name your site's CA file in SSL_CERT_FILE") from None
         except requests.RequestException as error:
@@ -58,8 +76,9 @@ class Remote(Source):
         if not message:
             return self._proxy_refusal(reply.status_code)
         error_type = Unavailable if reply.status_code >= 500 else UserError
-        if reply.status_code in (401, 403):
-            return UserError(str(message).rstrip("."), "ask an admin for another GPUSTATS_TOKEN")
+        if reply.status_code in (401, 403) and self.token_fix:
+            error_type = TokenRefused if reply.status_code == 401 else UserError
+            return error_type(str(message).rstrip("."), self.token_fix)
         return error_type(str(message))
 
     def _proxy_refusal(self, status: int) -> UserError:

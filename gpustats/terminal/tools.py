@@ -12,4 +12,4 @@ def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     TOOLS[name].add_arguments(parser)
     parser.add_argument("--cluster", help="only this cluster")
     parser.add_argument("--json", action="store_true", help="print the API's reply")
-    parser.add_argument("--url", help="the server to ask, with the token in GPUSTATS_TOKEN (default: GPUSTATS_URL)")
+    parser.add_argument("--url", help="the server to ask (default: GPUSTATS_URL, or the one that you logged in to)")

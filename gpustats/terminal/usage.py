@@ -25,13 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--from", metavar="T", help="2026-03-01, an ISO time, or an age such as 30d (default: all time)"
     )
     parser.add_argument("--to", metavar="T", help="the same; a date includes that day")
+    parser.add_argument("--user", help="only this Slurm user's jobs")
+    parser.add_argument("--account", help="only what this Slurm account pays for")
     parser.add_argument("--csv", action="store_true", help="print every column as CSV")
 
 
 def run(source: Source, options: dict[str, Any]) -> None:
     if options["csv"] and options["json"]:
         raise UserError("--csv and --json exclude each other", "give one")
-    query = {name: options[name] for name in ("by", "from", "to", "cluster")}
+    query = {name: options[name] for name in ("by", "from", "to", "cluster", "user", "account")}
     if options["csv"]:
         _write_csv(source.body("usage", query | {"format": "csv"}))
     elif options["json"]:
@@ -52,6 +54,10 @@ def _show(usage: Shape, options: dict[str, Any]) -> None:
     results = usage["results"]
     by = options["by"] or "account"
     span = f"from {options['from'] or 'the start'} to {options['to'] or 'now'}"
+    if options["user"]:
+        span += f", of {options['user']}"
+    if options["account"]:
+        span += f", in {options['account']}"
     captured_until = screen.when(usage["capturedUntil"])
     slurm_read_until = screen.when(usage["slurmReadUntil"])
     footer = screen.text(f"Captured to {captured_until}; Slurm read to {slurm_read_until}.", "dim")
