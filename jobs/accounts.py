@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from django.conf import settings
 
-from jobs.account_models import Account
+from jobs.models import Account
 
 ROOT = "root"
 
@@ -67,3 +67,18 @@ def load() -> Tree:
     rows = Account.objects.values_list("name", "parent", "cluster", "is_dropped", named=True)
     ranked = sorted(rows, key=lambda row: (row.is_dropped, places.get(row.cluster, len(places)), row.cluster, row.name))
     return Tree((row.name, row.parent) for row in ranked)
+
+
+def disputed() -> dict[str, dict[str, str]]:
+    """Returns, for each account on whose parent the clusters disagree, its parent by cluster."""
+    parents: dict[str, dict[str, str]] = defaultdict(dict)
+    current = Account.objects.filter(is_dropped=False).order_by("name", "cluster")
+    for name, cluster, parent in current.values_list("name", "cluster", "parent"):
+        parents[name][cluster] = parent
+    return {name: by_cluster for name, by_cluster in parents.items() if len(set(by_cluster.values())) > 1}
+
+
+def dropped() -> set[str]:
+    """Returns the accounts that no cluster has any more."""
+    current = Account.objects.filter(is_dropped=False).values("name")
+    return set(Account.objects.exclude(name__in=current).values_list("name", flat=True))

@@ -7,6 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import tzinfo
 from functools import partial
 from itertools import chain
@@ -32,8 +33,7 @@ ENCODING_SAMPLE_BYTES = 256
 
 def read(file: IO[bytes], zone: tzinfo, report: Report, order: dates.Order | None = None) -> Iterator[Record]:
     """Yields the file's records, with runaway jobs marked. Raises SlurmError if it cannot be read to its end."""
-    try:
-        text = _as_text(_unpacked(file))
+    with opened(file) as text:
         for record in _with_seen_at(_records(text, zone, report, order)):
             runaways.mark(record)
             if record.is_runaway:
@@ -41,6 +41,13 @@ def read(file: IO[bytes], zone: tzinfo, report: Report, order: dates.Order | Non
                 if report.runaways < MAX_SHOWN_MESSAGES:
                     report.note(runaways.explain(record))
             yield record
+
+
+@contextmanager
+def opened(file: IO[bytes]) -> Iterator[IO[str]]:
+    """Gives the file's text, unpacked and decoded."""
+    try:
+        yield _as_text(_unpacked(file))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise SlurmError(f"The compressed file is damaged ({error})", "copy it again") from None
     except MemoryError:
@@ -141,7 +148,7 @@ def _with_seen_at(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _from_json(text: str, report: Report) -> Iterator[Record]:
-    for document in _documents(text):
+    for document in documents(text):
         reply = _as_reply(document)
         faults = "; ".join(error.words for error in slurm_json.errors(reply))
         if faults and not reply.get("jobs"):
@@ -162,7 +169,7 @@ def _as_reply(document: Any) -> Any:
     return document
 
 
-def _documents(text: str) -> Iterator[Any]:
+def documents(text: str) -> Iterator[Any]:
     """Yields each JSON document, as replies may have been appended to one file."""
     decoder = json.JSONDecoder(strict=False)
     position = 0

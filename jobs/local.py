@@ -1,4 +1,4 @@
-"""Slurm's own commands on this machine: sacct, with squeue and scancel."""
+"""Slurm's own commands on this machine: sacct, with squeue, scancel and sacctmgr."""
 
 import json
 import os
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC
 from functools import cached_property
 
-from jobs import header, sacct_text, slurm_json, source
+from jobs import associations, header, sacct_text, slurm_json, source
+from jobs.associations import Listing
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
 from jobs.record import Record, Report
 
@@ -38,6 +39,12 @@ class Local:
         if cluster:
             options.append(f"--clusters={cluster}")
         return self._sacct(source.LIST_TIMEOUT_SECONDS, report or Report(), *options)
+
+    def associations(self) -> Listing:
+        return self._sacctmgr(*associations.TREE_QUERY)
+
+    def coordinators(self) -> Listing:
+        return self._sacctmgr(*associations.COORDINATOR_QUERY)
 
     def job(self, job_id: str) -> Record | None:
         selection = f"--jobs={source.raw_id(job_id)}"
@@ -92,6 +99,9 @@ class Local:
         # Free text goes first, so that a row is whole once it has all its delimiters.
         return ",".join([*(name for name in header.SUBMISSION_COLUMNS if name in offered), header.FORMAT])
 
+    def _sacctmgr(self, *query: str) -> Listing:
+        return associations.from_text(self._run(source.LIST_TIMEOUT_SECONDS, "sacctmgr", "--parsable2", *query))
+
     def _run(self, timeout: int, program: str, *arguments: str) -> str:
         """Returns the program's output."""
         try:
@@ -145,7 +155,7 @@ def _failure(program: str, status: int, slurm_words: str) -> SlurmError:
         return Refused(f"Slurm refused {program} ({slurm_words})", fix, slurm_words)
     if status < 0 or source.DOWN_WORDS.search(slurm_words):
         return Unreachable(f"{program} cannot reach Slurm ({slurm_words})", "see that it runs, and check SLURM_CONF")
-    if "accounting storage is disabled" in slurm_words:
+    if "accounting storage is disabled" in slurm_words or "not running a supported accounting" in slurm_words:
         return NotOffered("Slurm keeps no accounting here", "set up slurmdbd to read past jobs")
     reason = slurm_words or f"status {status}"
     return SlurmError(f"{program} failed ({reason})", "try it by hand as this user")

@@ -31,10 +31,10 @@ class Command(command.Command):
     def handle(self, *, file: str, cluster: str, timezone: str | None, date_order: str | None, **_: Any) -> None:
         zone = _zone(timezone or settings.TIME_ZONE)
         order = dates.Order(date_order) if date_order else None
-        cluster = _cluster_name(cluster)
+        cluster = cluster_name(cluster)
         report = Report()
         self.has_local_times = False
-        with _open(file) as stream:
+        with open_input(file) as stream:
             records = files.read(stream, zone, report, order)
             tally = slurm.load(self._with_cluster(records, cluster, report))
         _note_skipped(report, cluster)
@@ -72,7 +72,7 @@ class Command(command.Command):
             yield record
 
 
-def _cluster_name(text: str) -> str:
+def cluster_name(text: str) -> str:
     name = values.text(text.strip())
     limit = plausible.MAX_NAME_CHARACTERS["cluster"]
     if len(name) > limit:
@@ -106,7 +106,7 @@ def _zone(name: str) -> ZoneInfo:
         raise UserError(f"{name!r} is not a time zone", "give --timezone one such as Europe/Oslo") from None
 
 
-def _open(path: str) -> IO[bytes]:
+def open_input(path: str) -> IO[bytes]:
     try:
         return sys.stdin.buffer if path == "-" else open(path, "rb")
     except OSError as error:
