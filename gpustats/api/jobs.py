@@ -21,7 +21,7 @@ class Page(TypedDict):
     next: str | None
 
 
-def _public_url(request: Request) -> str:
+def public_url(request: Request) -> str:
     """Returns the request's address as its caller knows it. A proxy may pass on another host or port."""
     if settings.SITE_URL:
         return urljoin(settings.SITE_URL, request.get_full_path())
@@ -39,7 +39,7 @@ class JobListView(APIView):
         results, next_cursor = jobs.list_page(caller, asked)
         page: Page = {"results": results, "next": None}
         if next_cursor:
-            page["next"] = replace_query_param(_public_url(request), "cursor", next_cursor.encode())
+            page["next"] = replace_query_param(public_url(request), "cursor", next_cursor.encode())
         return Response(page)
 
 

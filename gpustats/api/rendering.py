@@ -38,9 +38,16 @@ class AlwaysJson(DefaultContentNegotiation):
 def csv_reply(
     name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], asked: Mapping[str, Any]
 ) -> StreamingHttpResponse:
+    """Returns a CSV of what a filter found. For a spreadsheet, its name gives the range and the filters."""
+    for_spreadsheet = bool(asked.get("spreadsheet"))
+    return csv_download(spreadsheet_name(name, asked) if for_spreadsheet else name, columns, rows, for_spreadsheet)
+
+
+def csv_download(
+    name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], for_spreadsheet: bool
+) -> StreamingHttpResponse:
     text = csv_text(columns, rows)
-    if asked.get("spreadsheet"):
-        name = spreadsheet_name(name, asked)
+    if for_spreadsheet:
         text = chain([BYTE_ORDER_MARK], text)
     headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=f"{name}.csv")}
     return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)

@@ -1,12 +1,15 @@
 """The lock that lets one process at a time write to the ledger, and that drops the rollups which a write outdates."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from django.db import transaction
 
-from gpustats.ledger.models import Day, State
+from gpustats.ledger import bulk
+from gpustats.ledger.models import Change, Day, State
+from gpustats.lib.times import DAY
 
 # What `note_change` has been told since the lock was taken. Unset while it is not held.
 _changed_times: ContextVar[list[float]] = ContextVar("changed_times")
@@ -26,6 +29,7 @@ def writing() -> Iterator[State]:
             state, _ = State.objects.select_for_update().get_or_create(pk=1)
             yield state
             Day.forget(changed_times)
+            _store_change(changed_times)
             state.save()
     finally:
         _changed_times.reset(token)
@@ -37,6 +41,17 @@ def note_change(times: Iterable[float]) -> None:
     earliest = min(times, default=None)
     if earliest is not None:
         changed_times.append(earliest)
+
+
+def _store_change(changed_times: list[float]) -> None:
+    if changed_times:
+        day = int(min(changed_times) // DAY * DAY)
+        bulk.write(Change._meta.db_table, ["day", "stamp"], [(day, secrets.token_hex(8))], key=["day"])
+
+
+def changes_until(end: float) -> list[tuple[int, str]]:
+    """Returns a value that stays the same for as long as no usage before `end` changes."""
+    return list(Change.objects.filter(day__lte=end).order_by("day").values_list("day", "stamp"))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
@@ -52,8 +52,8 @@ def duration(text: str) -> int:
     return int(match["count"]) * SECONDS_BY_UNIT[match["unit"]]
 
 
-def midnight(day: date) -> float:
-    return datetime(day.year, day.month, day.day, tzinfo=zone()).timestamp()
+def midnight(day: date, in_zone: tzinfo | None = None) -> float:
+    return datetime(day.year, day.month, day.day, tzinfo=in_zone or zone()).timestamp()
 
 
 def day_of(moment: float) -> date:

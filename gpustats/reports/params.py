@@ -138,7 +138,8 @@ def _is_date(text: str) -> bool:
     return True
 
 
-def _owner(text: str) -> str:
+def owner(text: str) -> str:
+    """Returns a name, where - stands for none."""
     return "" if text == "-" else text
 
 
@@ -149,11 +150,11 @@ def _states(text: str) -> str:
 class FilterParams(RangeParams):
     cluster = Repeatable(Text("A cluster"))  # type: ignore[assignment]
     job_id = Repeatable(job_id())
-    user = Repeatable(Text("A Slurm user, or - for none", _owner))
-    account = Repeatable(Text("A Slurm account, or - for none", _owner))
-    partition = Repeatable(Text("A partition, or - for none", _owner))
-    qos = Repeatable(Text("A QOS, or - for none", _owner))
-    model = Repeatable(Text("A GPU model, or - for none", _owner))
+    user = Repeatable(Text("A Slurm user, or - for none", owner))
+    account = Repeatable(Text("A Slurm account, or - for none", owner))
+    partition = Repeatable(Text("A partition, or - for none", owner))
+    qos = Repeatable(Text("A QOS, or - for none", owner))
+    model = Repeatable(Text("A GPU model, or - for none", owner))
     state = Repeatable(Text("Slurm states, separated by commas", _states))
     node = Repeatable(Text("A node that the job ran on"))
     underutilized = Text("true or false", boolean)

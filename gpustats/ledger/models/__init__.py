@@ -2,11 +2,12 @@
 
 from gpustats.ledger.models.derived import Finding, Hold, Job, JobAlias, Review
 from gpustats.ledger.models.facts import Capacity, Measurement, Node, NodeModel, Snapshot, Timeline, XidEvent
-from gpustats.ledger.models.status import Hour, SetAside, State, Task
+from gpustats.ledger.models.status import Change, Hour, SetAside, State, Task
 from gpustats.ledger.models.usage import Day, DayUsage, Price
 
 __all__ = [
     "Capacity",
+    "Change",
     "Day",
     "DayUsage",
     "Finding",

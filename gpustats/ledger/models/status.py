@@ -16,6 +16,16 @@ class State(models.Model):
         db_table = "gpustats_state"
 
 
+class Change(models.Model):
+    """Says that usage has changed from a UTC day on."""
+
+    day = models.BigIntegerField(primary_key=True)  # its start
+    stamp = models.TextField()  # random, and new with each change
+
+    class Meta:
+        db_table = "gpustats_change"
+
+
 class Hour(models.Model):
     """How far a UTC hour has been read."""
 

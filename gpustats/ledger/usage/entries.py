@@ -17,7 +17,7 @@ from gpustats.ledger.usage import owners, waste
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.owners import Owner
 from gpustats.ledger.usage.prices import PriceList
-from gpustats.ledger.usage.pricing import Source, bill
+from gpustats.ledger.usage.pricing import Source, bill, billable_seconds
 
 
 class Entry(NamedTuple):
@@ -28,18 +28,21 @@ class Entry(NamedTuple):
     since: float  # the start of its period
     amounts: Amounts
     run_id: int | None
+    billable_seconds: float | None = None
+    hold: Hold | None = None  # that it was cut from, unless it was measured
 
 
 def entries_between(
-    jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_node: bool = False
+    jobs: QuerySet[Job], edges: Sequence[float], prices: PriceList, by_node: bool = False, billable_only: bool = False
 ) -> Iterator[Entry]:
     """Yields the jobs' entries between the first and last edge. Call it within `one_state`.
 
     A new period begins at each edge, and wherever a price changes.
+    `billable_only` saves reading the measurements that an allocation pays for.
     """
     price_changes = [moment for moment in prices.changes if edges[0] < moment < edges[-1]]
     edges = sorted({*edges, *price_changes})
-    facts = _JobFacts(jobs.filter(job_search.overlapping(edges[0], edges[-1])), edges)
+    facts = _JobFacts(jobs.filter(job_search.overlapping(edges[0], edges[-1])), edges, billable_only)
     entries = _entries(facts, edges, prices, by_node)
     yield from _with_waste_within_cost(entries) if by_node and prices else entries
 
@@ -67,8 +70,11 @@ def _with_waste_within_cost(entries: Iterator[Entry]) -> Iterator[Entry]:
 class _JobFacts:
     """What entries need to know of their jobs, read in one pass."""
 
-    def __init__(self, jobs: QuerySet[Job], edges: Sequence[float]) -> None:
+    def __init__(self, jobs: QuerySet[Job], edges: Sequence[float], billable_only: bool) -> None:
         self.jobs = jobs
+        self.measurements = (
+            Measurement.objects.filter(is_allocated=False) if billable_only else Measurement.objects.all()
+        )
         self.allocated_job_ids: set[int] = set()
         self.periods_with_jobs: set[int] = set()  # indexes into `edges`
         self._owner_by_job: dict[int, Owner] = {}
@@ -93,7 +99,7 @@ class _JobFacts:
         self._owner_by_run = owners.of_requeued_runs(requeued_raw_ids, self._owner_by_job)
 
         self.paid_fractions: dict[waste.RunHour, float] = {}
-        if has_excess:
+        if has_excess and not billable_only:
             self.paid_fractions = waste.paid_fractions(jobs.filter(waste.MAY_EXCEED_ALLOCATION), edges[0], edges[-1])
 
     def owner(self, job_id: int, run_id: int | None) -> Owner:
@@ -124,26 +130,29 @@ def _measured_entries(facts: _JobFacts, start: float, end: float, prices: PriceL
         )
         owner = facts.owner(job_id, run_id)
         price = prices.per_hour(model, owner, start)
-        amounts = bill(amounts, Source.MEASUREMENT, row["is_allocated"], price, has_prices)
+        billable = billable_seconds(amounts, Source.MEASUREMENT, row["is_allocated"])
+        amounts = bill(amounts, billable, price, has_prices)
         if "hour" in row:
             paid_fraction = facts.paid_fractions.get(waste.RunHour(run_id, row["model"], row["hour"]), 1)
             amounts = amounts._replace(wasted_cost=amounts.wasted_cost * paid_fraction)
-        yield Entry(job_id, owner, model, row.get("node", ""), start, amounts, run_id)
+        yield Entry(job_id, owner, model, row.get("node", ""), start, amounts, run_id, billable)
 
 
 def _measured_rows(facts: _JobFacts, start: float, end: float, by_node: bool) -> Iterator[dict[str, Any]]:
     """Yields the sums within a period. Jobs that may not pay for all that was measured have a row for each hour."""
     columns = ["node"] if by_node else []
     if facts.paid_fractions:
-        yield from _measured_sums(facts.jobs.exclude(waste.MAY_EXCEED_ALLOCATION), start, end, columns)
-        yield from _measured_sums(facts.jobs.filter(waste.MAY_EXCEED_ALLOCATION), start, end, [*columns, "hour"])
+        yield from _measured_sums(facts, facts.jobs.exclude(waste.MAY_EXCEED_ALLOCATION), start, end, columns)
+        yield from _measured_sums(facts, facts.jobs.filter(waste.MAY_EXCEED_ALLOCATION), start, end, [*columns, "hour"])
     else:
-        yield from _measured_sums(facts.jobs, start, end, columns)
+        yield from _measured_sums(facts, facts.jobs, start, end, columns)
 
 
-def _measured_sums(jobs: QuerySet[Job], start: float, end: float, columns: list[str]) -> Iterator[dict[str, Any]]:
+def _measured_sums(
+    facts: _JobFacts, jobs: QuerySet[Job], start: float, end: float, columns: list[str]
+) -> Iterator[dict[str, Any]]:
     """Has the database add up the jobs' measurements within a period, by run, model and some more columns."""
-    measurements = Measurement.objects.filter(
+    measurements = facts.measurements.filter(
         job__in=jobs.filter(job_search.overlapping(start, end)),
         hour__gt=start - HOUR,
         hour__lt=end,
@@ -178,9 +187,10 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
         for since, seconds in _seconds_by_period(hold, edges):
             source, amounts = _held_amounts(hold, seconds / len(nodes))
             price = prices.per_hour(hold.model, owner, since)
-            amounts = bill(amounts, source, job_has_allocation, price, has_prices)
+            billable = billable_seconds(amounts, source, job_has_allocation)
+            amounts = bill(amounts, billable, price, has_prices)
             for node in nodes:
-                yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id)
+                yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id, billable, hold)
 
 
 def _seconds_by_period(hold: Hold, edges: Sequence[float]) -> Iterator[tuple[float, float]]:

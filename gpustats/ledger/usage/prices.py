@@ -1,7 +1,7 @@
 """What a GPU-hour costs."""
 
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, tzinfo
 from functools import cache
 from typing import NamedTuple
 
@@ -27,11 +27,14 @@ def rank(price: Price) -> Rank:
 
 
 class PriceList:
-    """The site's prices, read once, or those that are given. It is false if there are none."""
+    """The site's prices, read once, or those that are given. It is false if there are none.
 
-    def __init__(self, prices: Iterable[Price] | None = None) -> None:
+    Each takes effect at midnight in `zone`, by default the site's.
+    """
+
+    def __init__(self, prices: Iterable[Price] | None = None, zone: tzinfo | None = None) -> None:
         ranked = sorted(quick.rows(Price) if prices is None else prices, key=rank, reverse=True)
-        self.prices = [(times.midnight(price.since), price) for price in ranked]
+        self.prices = [(times.midnight(price.since, zone), price) for price in ranked]
         self._matching = cache(self._find_matching)
 
     def __bool__(self) -> bool:

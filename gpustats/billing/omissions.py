@@ -1,0 +1,88 @@
+"""What is missing from a month, or doubtful. Closing it all the same takes `--force`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from django.conf import settings
+
+from gpustats.accounting.measurements import HOUR
+from gpustats.billing.models import Omission
+from gpustats.billing.months import Period
+from gpustats.billing.usage import Unbilled
+from gpustats.ledger import bulk
+from gpustats.ledger.ingest import progress, slurm
+from gpustats.ledger.models import Hold, Hour
+from gpustats.lib import times
+from jobs.models import Run
+
+MOST_JOBS_NAMED = 10
+
+
+def of_sources(period: Period) -> Iterator[Omission]:
+    """Yields an omission for each configured source that has not been read to the period's end."""
+    if settings.PROMETHEUS_URL and not _is_captured(period):
+        yield _unread("Prometheus", progress.captured_until(), "run `gpustats backfill`, or let capture catch up")
+    if settings.SLURM_SOURCE:
+        read_until = slurm.read_until()
+        if read_until is None or read_until < period.end:
+            yield _unread("Slurm", read_until, "run `gpustats sync-jobs`")
+
+
+def _is_captured(period: Period) -> bool:
+    if (progress.captured_until() or 0) >= period.end:
+        return True
+    # Backfills move no cursor, and may leave out the months between them.
+    hours = Hour.objects.filter(start__gt=period.start - HOUR, start__lt=period.end).values_list("start", "read_until")
+    read_seconds = sum(max(min(until, period.end) - max(start, period.start), 0) for start, until in hours)
+    return read_seconds >= period.end - period.start
+
+
+def _unread(source: str, read_until: float | None, fix: str) -> Omission:
+    how_far = f"has been read only until {times.iso(read_until)}" if read_until else "has not been read"
+    return Omission(account=None, text=f"{source} {how_far}, so jobs may be missing", fix=fix)
+
+
+def of_unbilled(month: str, unbilled: Unbilled) -> Iterator[Omission]:
+    for account, seconds in sorted(unbilled.unpriced.items()):
+        text = f"{_hours(seconds)} GPU-hours of {_name(account)} in {month} have no price, and are not billed"
+        yield Omission(account=account, text=text, fix="set a price with `gpustats price set`")
+    for account, seconds in sorted(unbilled.unsized.items()):
+        text = f"{_hours(seconds)} device-hours of {_name(account)} in {month} are of unknown size, and are not billed"
+        yield Omission(account=account, text=text, fix="give their size in GPUSTATS_GRES_FRACTIONS")
+
+
+def of_runaways(period: Period) -> Iterator[Omission]:
+    """Yields an omission for each account with time from a run whose end Slurm's accounting missed."""
+    runaways = Run.objects.filter(is_runaway=True, start__lt=period.end).values_list("id", "job_id")
+    job_ids_by_account = defaultdict(set)
+    for batch in bulk.batches(runaways):
+        run_ids, raw_ids = zip(*batch, strict=True)
+        holds = Hold.objects.filter(job__raw_id__in=raw_ids, run_id__in=run_ids)
+        in_period = holds.filter(start__lt=period.end, end__gt=period.start)
+        for account, display_id in in_period.values_list("run__account", "run__display_id"):
+            job_ids_by_account[account].add(display_id)
+
+    for account, job_ids in sorted(job_ids_by_account.items()):
+        named = ", ".join(sorted(job_ids)[:MOST_JOBS_NAMED])
+        if len(job_ids) > MOST_JOBS_NAMED:
+            named += f" and {len(job_ids) - MOST_JOBS_NAMED:,} more"
+        text = f"Runaway jobs of {_name(account)} ({named}) have no believable end. They are billed as recorded"
+        yield Omission(
+            account=account, text=text, fix="correct them with `sacctmgr show runawayjobs`, and read them again"
+        )
+
+
+def of_currency(account: str, subject: str, currency: str) -> Iterator[Omission]:
+    """Yields an omission if a line's amount is in a currency that the site no longer uses."""
+    if currency != settings.CURRENCY:
+        text = f"{subject} of {_name(account)} is in {currency}, and is not converted to {settings.CURRENCY}"
+        yield Omission(account=account, text=text, fix="enter any difference with `gpustats adjust`")
+
+
+def _name(account: str) -> str:
+    return f"account {account}" if account else "no account"
+
+
+def _hours(seconds: float) -> str:
+    hours = seconds / HOUR
+    return f"{hours:,.2f}" if hours >= 0.01 else "Under 0.01"
