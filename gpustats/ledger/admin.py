@@ -1,15 +1,9 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
-from gpustats.ledger.models import Price, SetAside
+from gpustats.ledger.models import SetAside
 from gpustats.lib import times
 from gpustats.lib.readonly_admin import ReadOnlyAdmin
-
-
-@admin.register(Price)
-class PriceAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    list_display = ["__str__", "model", "partition", "since", "per_gpu_hour"]
-    ordering = ["model", "partition", "-since"]
 
 
 @admin.register(SetAside)

@@ -1,7 +1,11 @@
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 
+from gpustats.ledger.models import Price
 from gpustats.lib.readonly_admin import ReadOnlyAdmin
+from gpustats.web.price_admin import PriceAdmin
+
+admin.site.register(Price, PriceAdmin)
 
 
 @admin.register(LogEntry)

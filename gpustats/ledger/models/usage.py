@@ -1,13 +1,20 @@
 """Prices, and the daily rollups of usage."""
 
 from collections.abc import Iterable
+from datetime import date
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
 from django.db import models
 
+EARLIEST_DAY = date(1970, 1, 2)
+LATEST_DAY = date(2200, 1, 1)
+
 
 class Price(models.Model):
+    SUBJECT_FIELDS = ("model", "partition", "qos", "cluster")
+
     model = models.CharField(
         "GPU model", max_length=100, blank=True, help_text="Whole words of its name, such as A100. Empty: any model."
     )
@@ -28,17 +35,23 @@ class Price(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.subject} from {self.since}: {self.per_gpu_hour.normalize():f}"
+        # Scripts read this from `price list`, so what is new goes at the end.
+        where = f" in {self.partition}" if self.partition else ""
+        qos = f", with QOS {self.qos}" if self.qos else ""
+        cluster = f", on cluster {self.cluster}" if self.cluster else ""
+        rate = f"{self.per_gpu_hour.normalize():f} {settings.CURRENCY}"
+        return f"{self.model or 'any model'}{where} from {self.since}: {rate}{qos}{cluster}"
 
     @property
-    def subject(self) -> str:
-        """What the price is for, such as "A100 in gpu with QOS high on cluster north"."""
-        partition = f" in {self.partition}" if self.partition else ""
-        qos = f" with QOS {self.qos}" if self.qos else ""
-        cluster = f" on cluster {self.cluster}" if self.cluster else ""
-        return f"{self.model or 'any model'}{partition}{qos}{cluster}"
+    def subject(self) -> tuple[str, ...]:
+        """What the price is for, in a form in which letter case does not matter."""
+        return tuple(getattr(self, field).casefold() for field in self.SUBJECT_FIELDS)
 
     def clean(self) -> None:
+        if self.since and not EARLIEST_DAY <= self.since <= LATEST_DAY:
+            raise ValidationError(f"The day must be between {EARLIEST_DAY} and {LATEST_DAY}.")
+        if not all(name.isprintable() for name in self.subject):
+            raise ValidationError("A name has a character that cannot be printed.")
         if duplicates := self.same_prices():
             raise ValidationError(f"The price “{duplicates[0]}” differs only in letter case; change that one.")
 
@@ -47,12 +60,7 @@ class Price(models.Model):
         if not self.since:
             return []  # a form whose date is invalid
         same_day = Price.objects.filter(since=self.since).exclude(pk=self.pk).order_by("id")
-        return [price for price in same_day if price.has_subject_of(self)]
-
-    def has_subject_of(self, other: "Price") -> bool:
-        """Returns whether two prices name the same model, partition, QOS and cluster, in any letter case."""
-        fields = ("model", "partition", "qos", "cluster")
-        return all(getattr(self, field).casefold() == getattr(other, field).casefold() for field in fields)
+        return [price for price in same_day if price.subject == self.subject]
 
 
 class Day(models.Model):

@@ -112,7 +112,7 @@ def test_time_that_no_price_covers_is_named(usage):
 def test_price_command_sets_corrects_and_refuses():
     for amount in ("2", "2.5"):
         call_command("price", "set", amount, "--from=2026-03-01", "--model=H100", stdout=io.StringIO())
-    assert [str(one) for one in Price.objects.all()] == ["H100 from 2026-03-01: 2.5"]
+    assert [str(one) for one in Price.objects.all()] == ["H100 from 2026-03-01: 2.5 USD"]
     with pytest.raises(CommandError, match="decimal number"):
         call_command("price", "set", "2,5", "--from=2026-03-01")
 
