@@ -67,6 +67,7 @@ for _name, _default in vars(Thresholds()).items():
 FINDING_THRESHOLDS = Thresholds(**_thresholds)
 KEEP_TIMELINE_DAYS = env.number("GPUSTATS_KEEP_TIMELINE_DAYS", 0, lowest=1, highest=36_500)
 KEEP_CPU_JOB_DAYS = env.number("GPUSTATS_KEEP_CPU_JOB_DAYS", 0, lowest=1, highest=36_500)
+LOG_ROOTS: list[str] = env.get("GPUSTATS_LOG_ROOTS", parsers.folders, [])
 BANNER = env.text("GPUSTATS_BANNER")
 MAIL = mail.read(env)
 IDLE_POLICY = idle_policy.read(env, has_mail=MAIL.is_set_up, has_slurm=bool(SLURM_SOURCE))

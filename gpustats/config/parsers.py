@@ -68,6 +68,14 @@ def fractions(text: str) -> dict[str, float]:
     return shares
 
 
+def folders(text: str) -> list[str]:
+    """Returns absolute paths. Whether they exist is not looked at, as a hung mount would stop every command."""
+    paths = items(text)
+    if not all(path.startswith("/") and ":/" not in path for path in paths):
+        raise ValueError("it must be absolute paths with commas between them, such as /home,/scratch")
+    return paths
+
+
 def networks(text: str) -> list[IPv4Network | IPv6Network]:
     return [ip_network(item, strict=False) for item in items(text)]
 

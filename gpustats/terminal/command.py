@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from gpustats.access.models import Role
 from gpustats.lib import command
 from gpustats.terminal import tools
 from gpustats.terminal.local import Local
@@ -11,6 +12,7 @@ from gpustats.terminal.local import Local
 
 class ToolCommand(command.Command):
     tool: str
+    role = Role.VIEWER
 
     def __init__(self) -> None:
         super().__init__()
@@ -20,4 +22,4 @@ class ToolCommand(command.Command):
         tools.add_arguments(self.tool, parser)
 
     def handle(self, **options: Any) -> None:
-        tools.TOOLS[self.tool].run(Local(), options)
+        tools.TOOLS[self.tool].run(Local(self.role), options)

@@ -15,7 +15,7 @@ Idiomorph.defaults.callbacks.beforeNodeMorphed = (old, fresh) => {
 };
 
 document.addEventListener("htmx:beforeRequest", (event) => {
-  const isRefresh = event.detail.elt.id === "live";
+  const isRefresh = ["live", "log-tails"].includes(event.detail.elt.id);
   if (isRefresh && document.hidden) event.preventDefault();
 });
 
