@@ -3,10 +3,11 @@ import io
 from datetime import date
 
 import pytest
-from django.core.management import CommandError, call_command
+from django.core.management import call_command
 
 from gpustats.access.models import Grant, Token
 from gpustats.ledger.models import Price
+from gpustats.lib.errors import UserError
 from tests.support.cluster import Run, cut, publish
 from tests.support.ledger import gpus, hours, job, record, settle
 from tests.support.product import HOUR, expect, iso
@@ -113,7 +114,7 @@ def test_price_command_sets_corrects_and_refuses():
     for amount in ("2", "2.5"):
         call_command("price", "set", amount, "--from=2026-03-01", "--model=H100", stdout=io.StringIO())
     assert [str(one) for one in Price.objects.all()] == ["H100 from 2026-03-01: 2.5 USD"]
-    with pytest.raises(CommandError, match="decimal number"):
+    with pytest.raises(UserError, match="decimal number"):
         call_command("price", "set", "2,5", "--from=2026-03-01")
 
 
