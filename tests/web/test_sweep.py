@@ -130,7 +130,8 @@ def fillers(path):
     """Returns the values to try for each parameter of a path."""
     if not path.startswith("admin/"):
         our_ids = list(Job.objects.values_list("id", flat=True))
-        return {"id": our_ids, "our_id": our_ids, "slurm_id": RAW_IDS, "name": NODES}
+        month = time.strftime("%Y-%m", time.gmtime())
+        return {"id": our_ids, "our_id": our_ids, "slurm_id": RAW_IDS, "name": NODES, "month": [month]}
     models = admin.site._registry
     object_ids = [1]
     for model in models:
