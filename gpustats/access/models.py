@@ -4,6 +4,7 @@ import secrets
 from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 SECRET_PREFIX = "gst_"
 MAX_USER_NAME_LENGTH = 150  # Django's
@@ -106,6 +107,11 @@ def is_deactivated(name: str) -> bool:
 def has_password(user: User) -> bool:
     """Returns whether the user can sign in by password. Django counts the empty one of a proxy's user as usable."""
     return bool(user.password) and user.has_usable_password()
+
+
+def secret_of_form(form_key: str) -> str:
+    """Returns the secret of the token that one copy of a form makes. So it can be shown later, and is never stored."""
+    return SECRET_PREFIX + salted_hmac("gpustats.token", form_key, algorithm="sha256").hexdigest()
 
 
 def digest(secret: str) -> str:

@@ -15,13 +15,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from django.utils.crypto import salted_hmac
 
-from gpustats.access.models import SECRET_PREFIX, Role, Token, digest, is_deactivated
-
-
-def _secret(form_key: str) -> str:
-    return SECRET_PREFIX + salted_hmac("gpustats.token", form_key, algorithm="sha256").hexdigest()
+from gpustats.access.models import Role, Token, digest, is_deactivated, secret_of_form
 
 
 def _session_entry(token: Token) -> str:
@@ -44,7 +39,7 @@ class NewTokenForm(forms.ModelForm):  # type: ignore[type-arg]
 
 @admin.register(Token)
 class TokenAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    list_display = ["id", "name", "role", "status", "created", "expires", "last_used"]
+    list_display = ["id", "name", "role", "status", "created", "expires", "last_used", "origin"]
     list_display_links = ["id", "name"]
     list_filter = ["role", "is_revoked"]
     search_fields = ["name"]
@@ -68,7 +63,7 @@ class TokenAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         try:
             return super().add_view(request, form_url, extra_context)
         except IntegrityError:  # digests are unique, so this form has made its token already
-            secret = _secret(request.POST["form_key"].strip())
+            secret = secret_of_form(request.POST["form_key"].strip())
             return self.response_add(request, Token.objects.get(digest=digest(secret)))
 
     def save_model(self, request: HttpRequest, obj: Token, form: forms.ModelForm, change: bool) -> None:  # type: ignore[type-arg]
@@ -76,7 +71,7 @@ class TokenAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             obj.save(update_fields=form.changed_data)  # so that it cannot undo a revocation made meanwhile
             return
         form_key = form.cleaned_data["form_key"]
-        obj.digest = digest(_secret(form_key))
+        obj.digest = digest(secret_of_form(form_key))
         obj.save()
         request.session[_session_entry(obj)] = form_key
 
@@ -86,5 +81,5 @@ class TokenAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def secret_view(self, request: HttpRequest, token_id: int) -> HttpResponse:
         token = get_object_or_404(Token, id=token_id)
         form_key = request.session.pop(_session_entry(token), None)
-        context = {"title": f"Token for {token}", "secret": form_key and _secret(form_key)}
+        context = {"title": f"Token for {token}", "secret": form_key and secret_of_form(form_key)}
         return TemplateResponse(request, "admin/new_token.html", self.admin_site.each_context(request) | context)
