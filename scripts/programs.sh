@@ -44,6 +44,8 @@ case $1 in
         need postgresql-client psql
         need redis-server redis-server
         need curl curl
+        need nodejs node
+        need npm npm
         need shellcheck shellcheck
         want victoria-metrics victoria-metrics
         want chromium chromium chromium-browser google-chrome
