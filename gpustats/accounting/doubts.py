@@ -15,6 +15,7 @@ class Doubt(StrEnum):
 
     UNMEASURED_GPUS = "Not all of the job's GPUs were measured."
     EXTRA_GPUS = "The exporter named the job on more GPUs or MIG slices than Slurm gave it."
+    SICK_CARD = "A sick GPU hurt the job."
 
 
 class HeldDevices(Protocol):

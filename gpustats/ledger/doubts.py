@@ -6,7 +6,7 @@ from gpustats.accounting import doubts, figures
 from gpustats.accounting.doubts import Doubt
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger import bulk, timelines
-from gpustats.ledger.models import Hold, Job
+from gpustats.ledger.models import Harm, Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
 
@@ -15,6 +15,9 @@ def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
     graded = [job for job in jobs if _would_be_graded(job)]
     holds = holds_by_job(graded)
     by_job = {job.id: doubts.from_slurm(job.gpu_count, holds[job.id]) for job in graded}
+    for ids in bulk.batches(list(by_job)):
+        hurt_ids = Harm.objects.filter(job_id__in=ids).values_list("job_id", flat=True)
+        by_job |= dict.fromkeys(hurt_ids, Doubt.SICK_CARD)
     suspects = [job for job in graded if not by_job[job.id] and _may_lack_a_device(job)]
     for batch in bulk.batches(suspects):
         job_timelines = timelines.of_jobs(batch, most_buckets=1)

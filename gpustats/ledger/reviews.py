@@ -15,8 +15,10 @@ from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.coverage import find_coverage
 from gpustats.accounting.findings.kinds import Finding
 from gpustats.accounting.findings.review import Error, Evidence, low_coverage, review
+from gpustats.accounting.health.harm import FINDING_CODE, Harm, in_place_of_blame
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger import bulk, doubts, lock, models, timelines
+from gpustats.ledger.health import harms
 from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
@@ -84,14 +86,19 @@ def _by_size(jobs: list[Job]) -> Iterator[list[Job]]:
 
 def _review_and_store(jobs: list[Job]) -> None:
     """Reviews jobs without the lock, and stores the results of those that have not changed meanwhile."""
-    results = _results(jobs)  # once its timeline is pruned, a job keeps the review that it has
+    harms_by_job = harms.of_jobs(jobs)
+    results = _results(jobs, harms_by_job)  # once its timeline is pruned, a job keeps the review that it has
     with lock.writing():
-        unchanged_ids = _unchanged_job_ids(jobs)
+        latest_harms = harms.of_jobs(jobs)
+        unchanged_ids = {
+            job_id for job_id in _unchanged_job_ids(jobs) if (job_id in latest_harms) == (job_id in harms_by_job)
+        }
+        harms.store(unchanged_ids, latest_harms)
         _store([result for job_id, result in results.items() if job_id in unchanged_ids])
         models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False)
 
 
-def _results(jobs: list[Job]) -> dict[int, Result]:
+def _results(jobs: list[Job], harms_by_job: dict[int, list[Harm]]) -> dict[int, Result]:
     """Reviews the jobs that still have their timelines, and returns the results by our id."""
     timeline_by_job = timelines.of_jobs(jobs, MOST_BUCKETS)
     holds_by_job = doubts.holds_by_job(jobs)
@@ -99,8 +106,12 @@ def _results(jobs: list[Job]) -> dict[int, Result]:
     results = {}
     for job in jobs:
         timeline = timeline_by_job[job.id]
+        job_harms = harms_by_job.get(job.id, [])
         if _is_whole(job, timeline):
-            results[job.id] = Result(job, sparkline(timeline), _review(job, timeline, holds_by_job[job.id], horizon))
+            job_findings = _review(job, timeline, holds_by_job[job.id], horizon)
+            results[job.id] = Result(job, sparkline(timeline), in_place_of_blame(job_findings, job_harms))
+        elif not job.device_seconds:  # it may have been given a card that was missing
+            results[job.id] = Result(job, b"", in_place_of_blame([], job_harms))
     return results
 
 
@@ -108,7 +119,7 @@ def of_parts(jobs: list[Job]) -> dict[int, Result]:
     """Reviews those of the jobs that are parts. What is stored is of whole jobs, so it tells of other runs too."""
     results = {}
     for batch in _by_size([job for job in jobs if job.is_part]):
-        results.update(_results(batch))
+        results.update(_results(batch, harms.of_jobs(batch)))
     return results
 
 
@@ -174,7 +185,7 @@ def _review(job: Job, timeline: JobTimeline, holds: list[Hold], horizon: int) ->
 
 def findings(job: Job) -> list[Finding]:
     """Returns a job's findings. A job that has changed since its review is looked at afresh."""
-    job_findings = _timeline_findings(job)
+    job_findings = in_place_of_blame(_timeline_findings(job), harms.of_jobs([job]).get(job.id, []))
     if not job.is_snapshot and (coverage_finding := low_coverage(job, settings.FINDING_THRESHOLDS)):
         return [coverage_finding, *job_findings]
     return job_findings
@@ -195,8 +206,10 @@ def _timeline_findings(job: Job) -> list[Finding]:
 
 def recoverable(jobs: QuerySet[Job], by: str) -> list[tuple[str, float]]:
     """Returns the GPU-seconds that findings could recover, by `code` or `job__user`, most first."""
-    groups = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0).values_list(by)
-    return list(groups.annotate(seconds=Sum("gpu_seconds")).order_by("-seconds"))
+    groups = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0)
+    if by != "code":
+        groups = groups.exclude(code=FINDING_CODE)  # no user can recover what a GPU's error took
+    return list(groups.values_list(by).annotate(seconds=Sum("gpu_seconds")).order_by("-seconds"))
 
 
 def sparkline(timeline: JobTimeline) -> bytes:

@@ -8,6 +8,7 @@ from django.db import Error as DatabaseError
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import pruning, reviews, set_aside, task_status
+from gpustats.ledger.health import checking
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError, first_line
@@ -20,6 +21,7 @@ def catch_up(budget: float = math.inf) -> None:
     """Runs every part, even if an earlier one fails, and then raises one error for all that failed."""
     parts: dict[str, Callable[[], object]] = {
         "linking": changed_runs.catch_up,
+        "health": lambda: checking.catch_up(budget),  # before the findings, which it may make due
         "findings": lambda: reviews.catch_up(budget),
         "rollups": lambda: rollups.catch_up(budget),
         "pruning": _prune_hourly,

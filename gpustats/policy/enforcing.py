@@ -1,7 +1,7 @@
 """The live policy: one pass over the running jobs."""
 
 import time
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from django.conf import settings
@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from gpustats.config.idle_policy import Policy
 from gpustats.ledger import lock, task_status
+from gpustats.ledger.health import checking, harms
 from gpustats.lib import times
 from gpustats.policy import audit, cancelling, decision, evidence, sending
 from gpustats.policy.decision import Evidence, Progress, Step
@@ -18,6 +19,7 @@ from gpustats.policy.models import Action, Spell
 from jobs.models import Run
 
 WARNINGS = (Step.FIRST, Step.SECOND)
+HEALTH_BUDGET_SECONDS = 10
 
 
 class RunKey(NamedTuple):
@@ -43,6 +45,8 @@ def _look_at_running_jobs(policy: Policy) -> None:
     start = until - policy.after_seconds
     summaries = evidence.summaries(start, cursor)
     timelines = evidence.Timelines(policy)
+    # Upkeep checks the cards too, but may not have got to the samples that we are about to act on.
+    check_cards = cache(partial(checking.catch_up, HEALTH_BUDGET_SECONDS))
 
     # By node, so that neighbours find its timeline at hand.
     for run in running.order_by("nodes", "id"):
@@ -51,6 +55,9 @@ def _look_at_running_jobs(policy: Policy) -> None:
         summary = summaries[run.id]
         looks_idle = not summary.was_busy and summary.could_be_idle(run, policy)
         if not (open_spell or looks_idle) or decision.why_spared(run, policy):
+            continue
+        check_cards()
+        if harms.is_run_hurt(run):
             continue
         if open_spell:
             seen = _evidence_for_spell(open_spell, run, timelines, summary.places, start, cursor)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from gpustats.config.idle_policy import Policy
 from gpustats.ledger import bulk, lock
+from gpustats.ledger.health import harms
 from gpustats.ledger.ingest.fetch import LAG
 from gpustats.ledger.linking.slurm_runs import to_slurm_run
 from gpustats.policy import decision, evidence
@@ -46,6 +47,8 @@ def rehearse(start: float, end: float, policy: Policy) -> Rehearsal:
         until = min(end, run.end or run.seen_at)
         seen = timelines.of_run(run, summary.places, since - look_back_seconds, until)
         why_spared = decision.why_spared(run, policy)
+        if not why_spared and harms.is_run_hurt(run):
+            why_spared = "a sick GPU hurt it"
         events = [] if why_spared else list(_replay(run, seen, since, policy))
         rehearsal.events += events
         if not events and (doubt := _doubt(seen, policy)):

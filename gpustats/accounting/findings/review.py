@@ -9,8 +9,8 @@ from gpustats.accounting.findings import across_devices, over_time, sizing
 from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.coverage import Coverage
 from gpustats.accounting.findings.kinds import Finding, Thresholds
+from gpustats.accounting.health import xid_classes
 
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})  # NVIDIA lists the program as their usual cause
 ERROR_TO_IDLE_SECONDS = 600  # an error this near to where work stopped is taken for the cause
 
 
@@ -114,7 +114,7 @@ def _hardware_error(errors: Sequence[Error], gpu_seconds: float) -> Finding:
     if gpu_seconds:
         message += " The job did no work after it."
 
-    if all(error.code in APPLICATION_XIDS for error in errors):
+    if all(error.code in xid_classes.PROGRAM for error in errors):
         advice = "This code often comes from an illegal memory access: run the program under compute-sanitizer."
         advice += f" If it happens on this node alone, tell the admins and use --exclude={first.node}."
     else:

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db.models import Max
 
 from gpustats.ledger import lock, set_aside, task_status
+from gpustats.ledger.health import judging
 from gpustats.ledger.ingest.history import require_history
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
@@ -41,6 +42,7 @@ def load(records: Iterable[Record]) -> Tally:
     require_history()
     with _linked() as tally:
         sync.keep(records, lock.writing, tally)
+    judging.judge()  # for nodes on which jobs keep failing
     return tally
 
 

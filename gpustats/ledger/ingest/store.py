@@ -33,6 +33,8 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
         return
     node_clusters.place_idle_nodes(window)
     hour.dropped += window.dropped
+    if hour.cards_until is None:
+        hour.cards_until = hour.counters_until = hour.start
     _store_all_but_measurements(state, window, hour, kept=[])
     _append_measurements(state, window, changes)
     _close_quiet_jobs(state, changes)
@@ -176,6 +178,7 @@ def _replace_hour(state: models.State, read: HourRead, overwrite: bool) -> list[
         hour.sources = []
         hour.has_data = False
     hour.dropped = max(hour.dropped, window.dropped)
+    hour.cards_until = hour.counters_until = hour.start
     if read.source:
         hour.is_settled = True
         if gave_data and read.source not in hour.sources:

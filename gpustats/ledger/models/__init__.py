@@ -2,25 +2,31 @@
 
 from gpustats.ledger.models.derived import Finding, Hold, Job, JobAlias, Review
 from gpustats.ledger.models.facts import Capacity, Measurement, Node, NodeModel, Snapshot, Timeline, XidEvent
+from gpustats.ledger.models.health import Card, Harm, Illness, Repair, Sign
 from gpustats.ledger.models.status import Change, Hour, SetAside, State, Task
 from gpustats.ledger.models.usage import Day, DayUsage, Price
 
 __all__ = [
     "Capacity",
+    "Card",
     "Change",
     "Day",
     "DayUsage",
     "Finding",
+    "Harm",
     "Hold",
     "Hour",
+    "Illness",
     "Job",
     "JobAlias",
     "Measurement",
     "Node",
     "NodeModel",
     "Price",
+    "Repair",
     "Review",
     "SetAside",
+    "Sign",
     "Snapshot",
     "State",
     "Task",

@@ -35,6 +35,9 @@ class Hour(models.Model):
     dropped = models.BigIntegerField(default=0)
     is_settled = models.BooleanField(default=False)
     sources = models.JSONField(default=list)  # fingerprints of the servers and filters that gave its final data
+    # How far health has been checked: from the ledger, and from Prometheus. None if an older version stored the hour.
+    cards_until = models.BigIntegerField(null=True)
+    counters_until = models.BigIntegerField(null=True)
 
     class Meta:
         db_table = "gpustats_hour"

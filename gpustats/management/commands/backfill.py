@@ -11,6 +11,7 @@ from rich.progress import track
 from gpustats.accounting.measurements import HOUR
 from gpustats.config.environment import number
 from gpustats.ledger import set_aside, upkeep
+from gpustats.ledger.health import checking
 from gpustats.ledger.ingest import backfill, fetch, progress, slurm
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import SetAside
@@ -58,6 +59,7 @@ class Command(command.Command):
             self.stdout.write(f"Set aside {unreadable:,} series; `gpustats doctor` says why.")
         if settings.SLURM_SOURCE:
             self.fetch_owners(hours[0], hours[-1] + HOUR)
+        checking.ask_for_unchecked(hours[0], hours[-1] + HOUR)
         upkeep.catch_up()
 
     def summarize(self, hours: list[int], had_samples: dict[int, bool]) -> None:
