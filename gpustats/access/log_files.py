@@ -14,6 +14,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from gpustats.lib import deadlines, tailing
+from jobs.details import MAX_PATH_CHARACTERS
 
 TIMEOUT_SECONDS = 3
 MOST_UNFINISHED_READS = 32  # in one process; each holds a thread until its file system answers
@@ -43,6 +44,8 @@ _unfinished_lock = threading.Lock()
 
 def read(path: str, user: str, offset: int | None, most_bytes: int) -> tailing.Piece:
     """Returns a piece of a user's own file under GPUSTATS_LOG_ROOTS, or raises Refused or NotAnswering."""
+    if len(path) > MAX_PATH_CHARACTERS:
+        raise Refused("The log's path is longer than any file's can be.")
     this_read = _begin(user)
 
     def read_and_finish() -> tailing.Piece:

@@ -60,7 +60,7 @@ def delete_prices(price_ids: Collection[int], actor: str, is_retroactive: bool =
         remark = _guard(before, kept, deleted, is_retroactive)
         Price.objects.filter(id__in=price_ids).delete()
         for price in deleted:
-            log.record(actor, "price deleted", f"{price}. {remark}".strip())
+            log.record(actor, "price delete", f"{price}. {remark}".strip())
     return deleted
 
 
@@ -95,7 +95,7 @@ def _guard(before: list[Price], after: list[Price], changed: list[Price], is_ret
         return ""
     if not is_retroactive:
         raise ReachesClosedMonth(day)
-    return f"Retroactive: it changes closed months from {day}."
+    return f"Retroactive: it reaches back to {day}, in a closed month."
 
 
 def _first_closed_change(before: list[Price], after: list[Price], changed: list[Price]) -> date | None:
