@@ -12,6 +12,7 @@ from django.db.models import Case, F, Max, Min, OuterRef, Q, QuerySet, Subquery,
 from django.db.models.functions import Coalesce
 
 from gpustats.ledger import bulk, job_search
+from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage.amounts import Amounts
@@ -97,6 +98,12 @@ def with_row_keys(jobs: QuerySet[Job]) -> QuerySet[Job]:
     )
     newest_task = Subquery(same_array.order_by("-array_submit", "-id").values("id")[:1])
     return jobs.annotate(row_key=Case(When(array_id=None, then=F("id")), default=newest_task))
+
+
+@one_state()
+def sums_of(task: Job, jobs: QuerySet[Job], scope: Scope) -> Sums | None:
+    """Returns the sums of a task's array, or None if linking has since removed it. `jobs` are the scope's."""
+    return add_up(tasks_beside(task, jobs), scope, "array_id").get(task.array_id or 0)
 
 
 def add_up(tasks: QuerySet[Job], scope: Scope, key: str) -> dict[int, Sums]:

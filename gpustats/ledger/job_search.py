@@ -90,6 +90,7 @@ class JobFilter:
     running: bool | None = None
     search: str | None = None
     finding: Choice = None
+    array: int | None = None
 
     def values(self, name: str) -> tuple[str, ...]:
         """Returns the values of a field that may have several."""
@@ -112,6 +113,8 @@ class JobFilter:
             jobs = jobs.filter(_has_model(self.values("model")))
         if self.job_id:
             jobs = jobs.filter(_any_of(has_id, self.values("job_id")))
+        if self.array is not None:
+            jobs = jobs.filter(array_id=self.array)
         if self.state:
             jobs = jobs.filter(_any_of(_has_state, self.values("state")))
         if self.node:

@@ -52,7 +52,7 @@ def _recent_runs(cluster: str) -> list[tuple[Run, int]]:
     newest = started.order_by("-start").values_list("start", flat=True).first() or 0
     recent = started.filter(start__gte=newest - RECENT_SECONDS)
     kinds = recent.values_list(*(f"last_run__{name}" for name in RUN_FIELDS)).annotate(count=Count("*"))
-    most_common = kinds.order_by("-count")[: MOST_KINDS_OF_RUN]
+    most_common = kinds.order_by("-count")[:MOST_KINDS_OF_RUN]
     return [(Run(**dict(zip(RUN_FIELDS, fields, strict=True))), count) for *fields, count in most_common]
 
 

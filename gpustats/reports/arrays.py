@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from itertools import accumulate
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from django.db.models import Count, F, QuerySet
 from django.db.models.functions import Round
@@ -59,8 +59,19 @@ class ArrayShape(TypedDict):
     worstTasks: list[JobShape]
 
 
+class TaskCounts(TypedDict):
+    tasks: int
+    states: dict[str, int]
+
+
+class Row(JobShape):
+    array: NotRequired[TaskCounts]  # only in an array's row of a folded list
+
+
 class ArrayParams(params.ClusterParams):
-    task = serializers.IntegerField(min_value=0, max_value=10**10, required=False, help_text="404 unless it has this task")
+    task = serializers.IntegerField(
+        min_value=0, max_value=10**10, required=False, help_text="404 unless it has this task"
+    )
 
 
 def find(scope: Scope, array_id: int, cluster: str | None = None, task: int | None = None) -> Job:
@@ -81,8 +92,9 @@ def find(scope: Scope, array_id: int, cluster: str | None = None, task: int | No
 @one_state()
 def summary(task: Job, scope: Scope = EVERYTHING) -> ArrayShape:
     """Returns the array that a task is in. Its `isComplete` says that no task runs or waits any more."""
-    tasks = arrays.tasks_beside(task, scope.jobs())
-    sums = arrays.add_up(tasks, scope, "array_id").get(task.array_id or 0)
+    jobs = scope.jobs()
+    tasks = arrays.tasks_beside(task, jobs)
+    sums = arrays.sums_of(task, jobs, scope)
     if sums is None:
         raise Problem(404, "There is no such array.")
     return {
@@ -105,7 +117,7 @@ def summary(task: Job, scope: Scope = EVERYTHING) -> ArrayShape:
     }
 
 
-def as_one_job(task: JobShape, sums: arrays.Sums) -> JobShape:
+def as_one_job(task: JobShape, sums: arrays.Sums) -> Row:
     """Returns an array as a row of a list of jobs. It keeps the task's `id`, name and owner."""
     array_id = task["displayId"].partition("_")[0]
     whole = sums.as_job
@@ -122,6 +134,8 @@ def as_one_job(task: JobShape, sums: arrays.Sums) -> JobShape:
         "isComplete": sums.has_ended,
         "gpuCount": whole.gpu_count,
         "nodeNames": [],
+        "pendingReason": "",
+        "expectedStart": None,
         "totals": _totals(sums),
         "array": {"tasks": sum(sums.states.values()), "states": sums.states},
     }

@@ -79,7 +79,7 @@ def _examples(findings: QuerySet[models.Finding]) -> list[models.Finding]:
         seconds=Window(Sum("gpu_seconds"), partition_by="code"),
     )
     examples = ranked.filter(place=1).prefetch_related("job")
-    return sorted(examples, key=lambda example: (-example.seconds, example.code))
+    return sorted(examples, key=lambda example: (-vars(example)["seconds"], example.code))
 
 
 def _as_finding(stored: models.Finding) -> Finding:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from gpustats.access.callers import Caller, scope_of
+from gpustats.config.environment import boolean
 from gpustats.ledger import arrays, bulk, folding
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
@@ -14,10 +15,17 @@ from gpustats.reports.arrays import as_one_job
 from gpustats.reports.jobs import JobShape, ListPage, job_shapes, matching
 
 
+class FoldParams(params.Params):
+    fold = params.Text("true makes one row of each array", boolean)
+
+
+class ListParams(params.ListParams, FoldParams):
+    pass
+
+
 class Folded(NamedTuple):
     jobs: list[Job]  # one for each row; an array has one of its tasks
     array_by_job: dict[int, arrays.Sums]  # by that task's id
-    tasks: QuerySet[Job]  # of those arrays
 
 
 def load(caller: Caller, jobs: QuerySet[Job], rows: list[dict[str, Any]]) -> Folded:
@@ -26,10 +34,10 @@ def load(caller: Caller, jobs: QuerySet[Job], rows: list[dict[str, Any]]) -> Fol
     rows = [row for row in rows if row["row_id"] in job_by_id]  # a CSV's rows were read a while ago
     key_by_task = {row["row_id"]: row["row_key"] for row in rows if job_by_id[row["row_id"]].array_id is not None}
     array_ids = {job_by_id[our_id].array_id for our_id in key_by_task}
-    tasks = arrays.with_row_keys(jobs.filter(array_id__in=array_ids)).filter(Q(row_key__in=list(key_by_task.values())))
+    tasks = arrays.with_row_keys(jobs.filter(array_id__in=array_ids)).filter(row_key__in=list(key_by_task.values()))
     sums = arrays.add_up(tasks, scope_of(caller), "row_key")
     array_by_job = {our_id: sums[key] for our_id, key in key_by_task.items() if key in sums}
-    return Folded([job_by_id[row["row_id"]] for row in rows], array_by_job, tasks)
+    return Folded([job_by_id[row["row_id"]] for row in rows], array_by_job)
 
 
 def _shapes(caller: Caller, jobs: QuerySet[Job], rows: list[dict[str, Any]]) -> list[JobShape]:

@@ -13,6 +13,11 @@ class Meaning(NamedTuple):
     is_array: bool  # that the job is in
 
 
+def without_range(slurm_id: str) -> str:
+    """Returns 700 for 700_[4-9], as squeue shows an array's waiting tasks."""
+    return slurm_id.partition("_[")[0]
+
+
 def meanings(jobs: QuerySet[Job], slurm_id: str, cluster: str | None = None) -> list[Meaning]:
     """Returns the newest thing with a clean id, in each cluster. A task that waits in a range stands for its array."""
     with_id = jobs.filter(job_search.has_id(slurm_id))

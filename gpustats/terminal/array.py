@@ -1,14 +1,40 @@
 """`gpustats job`, given the id of an array or of a task that waits in one."""
 
+import re
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number, percent
-from gpustats.terminal.source import Shape
+from gpustats.terminal.source import Shape, Source, Unavailable, require_one_cluster
 
 BAR_CHARACTERS = 30
+ARRAY_OR_TASK = re.compile(r"0*(?P<array>[0-9]{1,18})(?:_(?P<task>[0-9]{1,10}))?")
+
+
+def find(source: Source, job_id: str, cluster: str | None, jobs: list[Shape]) -> Shape | None:
+    """Returns the array that an id stands for, unless one of `jobs`, which have that id, is meant."""
+    parts = ARRAY_OR_TASK.fullmatch(job_id)
+    if not parts or (parts["task"] and jobs):
+        return None
+    rows = source.get("jobs", array=parts["array"], cluster=cluster, fold="true")["results"]
+    arrays = [row for row in rows if "array" in row]  # an older server ignores both parameters
+    if not arrays:
+        return None
+    # The id may have been reused, by a job in no array.
+    if rivals := [job for job in jobs if not job["displayId"].startswith(f"{parts['array']}_")]:
+        require_one_cluster(job_id, [*rivals, *arrays])
+        if rivals[0]["start"] > arrays[0]["start"]:
+            return None
+    try:
+        return source.get(f"arrays/{parts['array']}", cluster=cluster, task=parts["task"])
+    except Unavailable:
+        raise
+    except UserError:  # it has no such task, or several clusters have the array
+        require_one_cluster(job_id, arrays)
+        return None
 
 
 def facts(array: Shape) -> Iterator[tuple[str, Cell]]:

@@ -24,7 +24,12 @@ from gpustats.accounting.levels import LEVELS
 from gpustats.reports.errors import Problem, describe, require_history
 
 CALLER_KEY = "gpustats.caller"  # in request.META
-SECTIONS = {"job": "jobs", "slurm-job": "jobs", "node": "nodes"}  # the menu entry that a page lies under
+SECTIONS = {
+    "job": "jobs",
+    "slurm-job": "jobs",
+    "array": "jobs",
+    "node": "nodes",
+}  # the menu entry that a page lies under
 BILLING_AREAS = {"statements", "accounts", "prices", "billing-log"}  # first parts of the paths under Billing
 PAGES_OF_FORMS = {"job-cancel": "job"}  # for a form that is sent to an address with no page of its own
 TITLES = {
