@@ -13,11 +13,11 @@ from rest_framework.views import APIView
 from gpustats.api.auth import required_caller
 from gpustats.api.rendering import csv_reply
 from gpustats.api.schema import described
-from gpustats.reports import jobs, params
+from gpustats.reports import arrays, folded_jobs, jobs
 
 
 class Page(TypedDict):
-    results: list[jobs.JobShape]
+    results: list[arrays.Row]
     next: str | None
 
 
@@ -29,14 +29,15 @@ def public_url(request: Request) -> str:
 
 
 class JobListView(APIView):
-    @described("listJobs", params.ListParams, Page, csv=True)
+    @described("listJobs", folded_jobs.ListParams, Page, csv=True)
     def get(self, request: Request) -> HttpResponseBase:
         """GPU jobs, newest first. CSV gives all of them."""
-        asked = params.ListParams.read(request.query_params)
+        asked = folded_jobs.ListParams.read(request.query_params)
         caller = required_caller(request)
+        lister = folded_jobs if asked.get("fold") else jobs
         if asked.get("format") == "csv":
-            return csv_reply("jobs", jobs.columns(), jobs.flat_rows(caller, asked), asked)
-        results, next_cursor = jobs.list_page(caller, asked)
+            return csv_reply("jobs", jobs.columns(), lister.flat_rows(caller, asked), asked)
+        results, next_cursor = lister.list_page(caller, asked)
         page: Page = {"results": results, "next": None}
         if next_cursor:
             page["next"] = replace_query_param(public_url(request), "cursor", next_cursor.encode())

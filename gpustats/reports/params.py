@@ -161,6 +161,9 @@ class FilterParams(RangeParams):
     running = Text("true or false", boolean)
     finding = Repeatable(serializers.ChoiceField(["any", *TITLES], help_text="Jobs with this finding"))
     search = Text("Words to find in the id, name, user, account or nodes")
+    array = serializers.IntegerField(
+        min_value=0, max_value=LARGEST_SQL_INTEGER, required=False, help_text="The tasks of the array with this id"
+    )
 
 
 class FormatParams(Params):

@@ -16,6 +16,7 @@ MORE_FILTERS = {
     "model": "GPU model",
     "state": "Slurm state",
     "job_id": "Job id",
+    "array": "Array id",
     "from": "From",
     "to": "To",
 }

@@ -68,6 +68,7 @@ NODES = sorted({seed.node for seed in SEEDS})
 RAW_IDS = sorted({seed.raw_id for seed in SEEDS})
 QUERIES = [
     "format=csv",
+    "fold=true",
     "search=work&finding=any",
     "from=7d&ordering=account",
     *(f"by={by}&from=7d{suffix}" for by in KEYS for suffix in ("", "&format=csv")),
@@ -131,7 +132,13 @@ def fillers(path):
     if not path.startswith("admin/"):
         our_ids = list(Job.objects.values_list("id", flat=True))
         month = time.strftime("%Y-%m", time.gmtime())
-        return {"id": our_ids, "our_id": our_ids, "slurm_id": RAW_IDS, "name": NODES, "month": [month]}
+        return {
+            "id": our_ids,
+            "our_id": our_ids,
+            "slurm_id": RAW_IDS,
+            "name": NODES,
+            "month": [month],
+        }
     models = admin.site._registry
     object_ids = [1]
     for model in models:
