@@ -6,7 +6,11 @@ from django.urls import include, path
 from gpustats.api import errors as api_errors
 from gpustats.web import pages, slashes
 
-urlpatterns = [path("", include("gpustats.api.urls")), path("", include("gpustats.web.urls"))]
+urlpatterns = [
+    path("", include("gpustats.api.urls")),
+    path("", include("gpustats.web.account_urls")),
+    path("", include("gpustats.web.urls")),
+]
 
 
 def _wants_json(request: HttpRequest) -> bool:

@@ -12,7 +12,7 @@ from django.contrib.sessions.models import Session
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from gpustats.access.models import MAX_USER_NAME_LENGTH, Grant, Origin, Role, SignInAttempt, Token
+from gpustats.access.models import MAX_USER_NAME_LENGTH, Grant, Identity, Origin, Role, SignInAttempt, Token
 
 # Ends the name of a placeholder, which stands for a deleted admin in the log. No form accepts such a name.
 DELETED_SUFFIX = " (deleted)"
@@ -44,6 +44,8 @@ def leaves_no_admin(leaving: Iterable[User]) -> bool:
     if not admins.filter(id__in=leaving_ids).exists():
         return False
     staying = admins.exclude(id__in=leaving_ids)
+    if Identity.objects.filter(user__in=staying, issuer=settings.OIDC.issuer).exists():
+        return False
     return not any(settings.AUTH_HEADER or admin.has_usable_password() for admin in staying)
 
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connections
 
-from gpustats.doctor import background, install, prometheus, series, slurm
+from gpustats.doctor import background, install, prometheus, series, signin, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
 from gpustats.lib.deadlines import within
 from gpustats.lib.errors import UserError, first_line
@@ -91,7 +91,17 @@ def _checks() -> list[Check]:
         Check("Linking", background.linking, needs=("Migrations",)),
         Check("Set aside", background.set_aside_notes, needs=("Migrations",)),
         Check("Capture", install.capture, needs=("Migrations", "Prometheus")),
+        *_sign_in_checks(),
     ]
+
+
+def _sign_in_checks() -> list[Check]:
+    checks = []
+    if settings.SLURM_LOGIN:
+        checks.append(Check("Slurm login", signin.slurm_tokens))
+    if settings.OIDC.issuer:
+        checks.append(Check("OIDC", signin.oidc_provider))
+    return checks
 
 
 def _no_slurm() -> Verdict:

@@ -198,3 +198,18 @@ def test_watching_outlasts_an_outage(monkeypatch, capsys):
 def test_a_sparkline_tells_unmeasured_from_idle():
     assert sparkline([None, None, 0, 0.5, None, 5, 40, 60, 100, 100], 5) == "·_▁▄█"
     assert sparkline([], 5) == ""
+
+
+def test_usage_keeps_to_one_user_or_account(product, login):
+    def users(*options):
+        command = ["usage", "--by", "user", "--json", *options]
+        keys = {row["key"] for row in json.loads(login(*command).stdout)["results"]}
+        assert keys == {row["key"] for row in json.loads(product.run(*command))["results"]}
+        return keys
+
+    assert users("--user", "ana") == {"ana"}
+    assert users("--account", "vision") == {"bo", "cy"}
+    assert (
+        "No GPU time from the start to now, of ana, in vision."
+        in login("usage", "--user=ana", "--account=vision").stdout
+    )
