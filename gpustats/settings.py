@@ -108,6 +108,7 @@ SECRETS = [
 # The site's address, and signing in
 DEBUG = False
 ALLOWED_HOSTS = env.items("GPUSTATS_ALLOWED_HOSTS") or ["*"]
+COORDINATORS_LEAD = env.flag("GPUSTATS_COORDINATORS_LEAD", False)
 AUTH_HEADER = env.text("GPUSTATS_AUTH_HEADER")
 TRUSTED_PROXIES: list[Any] = env.get("GPUSTATS_TRUSTED_PROXIES", parsers.networks, [])
 if AUTH_HEADER and not TRUSTED_PROXIES:

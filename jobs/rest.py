@@ -11,7 +11,8 @@ from typing import Any
 
 import requests
 
-from jobs import slurm_json, source
+from jobs import associations, slurm_json, source
+from jobs.associations import Listing
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
 from jobs.record import Record, Report
 
@@ -95,6 +96,14 @@ class Rest:
         records = ask(_iso(start - 12 * 3600), _iso(end + 14 * 3600))
         self.takes_epochs = False
         return records
+
+    def associations(self) -> Listing:
+        return associations.from_replies([self._ask("slurmdb", "associations", timeout=source.LIST_TIMEOUT_SECONDS)])
+
+    def coordinators(self) -> Listing:
+        # Older versions always list them, and refuse a parameter. Newer ones only warn of the name they do not know.
+        query = {"with_coords": "true", "WithCoordinators": "true"} if self._version() >= "v0.0.40" else {}
+        return associations.from_replies([self._ask("slurmdb", "accounts", query, source.LIST_TIMEOUT_SECONDS)])
 
     def job(self, job_id: str) -> Record | None:
         reply = self._ask("slurm", f"job/{source.raw_id(job_id)}")

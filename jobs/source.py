@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Protocol
 
+from jobs.associations import Listing
 from jobs.errors import Refused, SlurmError, TooWide
 from jobs.record import Record, Report
 
@@ -40,6 +41,12 @@ class Source(Protocol):
 
     def history(self, start: int, end: int, cluster: str = "", report: Report | None = None) -> list[Record]:
         """Returns every run that waited or ran in the range, whole. Raises TooWide if slurmdbd wants less."""
+
+    def associations(self) -> Listing:
+        """Returns the parent of each account, on every cluster."""
+
+    def coordinators(self) -> Listing:
+        """Returns the coordinators of each account."""
 
     def job(self, job_id: str) -> Record | None:
         """Returns the latest run of a raw id, from the controller where that can be asked."""

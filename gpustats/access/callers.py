@@ -9,7 +9,8 @@ from django.db import Error as DatabaseError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gpustats.access.models import Grant, Origin, Role, Token, digest
+from gpustats.access.leaders import accounts_led_by
+from gpustats.access.models import Origin, Role, Token, digest
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import EVERYTHING, NOTHING, Scope
 from gpustats.lib import quick
@@ -36,13 +37,12 @@ class Caller:
 
 
 def scope_of(caller: Caller) -> Scope:
-    """Returns what a caller may see: everything, or their own jobs and those of the accounts granted to them."""
+    """Returns what a caller may see: everything, or their own jobs and those of the accounts that they lead."""
     if caller.sees_everything:
         return EVERYTHING
     if caller.role != Role.USER or not caller.name:
         return NOTHING
-    granted = Grant.objects.filter(user_name=caller.name).exclude(account="").values_list("account", flat=True)
-    return Scope(user=caller.name, accounts=tuple(granted))
+    return Scope(user=caller.name, accounts=tuple(sorted(accounts_led_by(caller.name))))
 
 
 def visible_jobs(caller: Caller) -> QuerySet[Job]:

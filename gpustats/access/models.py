@@ -67,13 +67,17 @@ class Grant(models.Model):
 
     user_name = models.CharField(max_length=150, help_text="The sign-in name, or the name of a “user” token.")
     account = models.CharField(max_length=150, help_text="The Slurm account.")
+    includes_below = models.BooleanField(
+        "includes the accounts below it", default=False, db_default=False, help_text="As Slurm's tree has them now."
+    )
 
     class Meta:
         db_table = "gpustats_grant"
         constraints = [models.UniqueConstraint(fields=["user_name", "account"], name="grant_identity")]
 
     def __str__(self) -> str:
-        return f"{self.user_name} sees {self.account}"
+        below = " and the accounts below it" if self.includes_below else ""
+        return f"{self.user_name} sees {self.account}{below}"
 
 
 class Identity(models.Model):

@@ -79,7 +79,9 @@ def _end_sessions_and_tokens(user: User) -> None:
 def _move_grants(old_name: str, new_name: str) -> None:
     """Keeps the grants with the person, or whoever next had the old name would inherit them."""
     for grant in grants(old_name):
-        Grant.objects.get_or_create(user_name=new_name, account=grant.account)
+        moved, _ = Grant.objects.get_or_create(user_name=new_name, account=grant.account)
+        moved.includes_below |= grant.includes_below
+        moved.save()
         grant.delete()
 
 

@@ -10,6 +10,7 @@ from django.utils.safestring import SafeString
 
 from gpustats.access import people
 from gpustats.access.models import Grant
+from jobs import accounts
 from jobs.models import Run
 
 
@@ -29,7 +30,8 @@ class SuggestingInput(forms.TextInput):
 
 def _known_accounts() -> list[str]:
     # From runs, as a requeued job has only its last run's account.
-    return sorted(Run.objects.exclude(account="").values_list("account", flat=True).distinct())
+    with_runs = Run.objects.exclude(account="").values_list("account", flat=True).distinct()
+    return sorted(accounts.load().names.union(with_runs))
 
 
 def _known_names() -> list[str]:
@@ -69,7 +71,7 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
 @admin.register(Grant)
 class GrantAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = GrantForm
-    list_display = ["user_name", "account"]
+    list_display = ["user_name", "account", "includes_below"]
     search_fields = ["user_name", "account"]
 
     def save_model(self, request: HttpRequest, obj: Grant, form: GrantForm, change: bool) -> None:
