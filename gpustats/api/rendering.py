@@ -1,9 +1,6 @@
 """JSON and CSV."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -13,10 +10,7 @@ from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 
 from gpustats.api.file_names import spreadsheet_name
-from gpustats.ledger import bulk
-
-CSV_ROWS_PER_CHUNK = 500
-BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read a file as UTF-8
+from gpustats.reports.csv_text import csv_text
 
 
 class JsonRenderer(BaseRenderer):
@@ -46,40 +40,6 @@ def csv_reply(
 def csv_download(
     name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], for_spreadsheet: bool
 ) -> StreamingHttpResponse:
-    text = csv_text(columns, rows)
-    if for_spreadsheet:
-        text = chain([BYTE_ORDER_MARK], text)
+    text = csv_text(columns, rows, for_spreadsheet)
     headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=f"{name}.csv")}
     return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
-
-
-def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    yield _lines([columns])
-    for batch in bulk.batches(rows, CSV_ROWS_PER_CHUNK):
-        yield _lines(_cells(row, columns) for row in batch)
-
-
-def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
-    return [_cell(row[column]) for column in columns]
-
-
-def _lines(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return f"{value:.6f}".rstrip("0").rstrip(".")
-    if isinstance(value, list):
-        value = " ".join(value)
-    if isinstance(value, str) and _looks_like_a_formula(value):
-        return "'" + value  # or a spreadsheet would run it
-    return value
-
-
-def _looks_like_a_formula(text: str) -> bool:
-    return text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))

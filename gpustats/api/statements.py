@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from django.http import HttpResponseBase
-from django.utils.text import slugify
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -86,6 +85,5 @@ class StatementJobsView(APIView):
 def _csv(
     name: str, columns: list[str], rows: Iterable[statement_csv.Row], asked: Mapping[str, Any]
 ) -> HttpResponseBase:
-    if "account" in asked:
-        name += f"-{slugify(asked['account'])[:100] or 'no-account'}"
+    name = statement_csv.file_name(name, asked.get("account"))
     return csv_download(name, columns, rows, for_spreadsheet=bool(asked.get("spreadsheet")))

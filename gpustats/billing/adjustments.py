@@ -3,8 +3,10 @@
 import difflib
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from django.conf import settings
+from django.db.models import Max
 
 from gpustats.billing import log, money
 from gpustats.billing.lines import Charge, write_charges
@@ -17,8 +19,11 @@ from jobs import accounts as account_tree
 LONGEST_REASON_CHARACTERS = 500
 
 
-def adjust(account: str, amount: str, reason: str, actor: str) -> Adjustment:
-    """Charges an account an amount such as 12.50, or credits it one such as -12.50."""
+def adjust(account: str, amount: str, reason: str, actor: str, last_id: int | None = None) -> Adjustment:
+    """Charges an account an amount such as 12.50, or credits it one such as -12.50.
+
+    A form passes the `newest_id` of when it was shown, so that sending it twice makes one adjustment.
+    """
     cents = money.parse(amount)
     if not cents:
         raise UserError("An adjustment of 0.00 changes nothing", "give a charge, or a credit with a minus sign")
@@ -26,7 +31,14 @@ def adjust(account: str, amount: str, reason: str, actor: str) -> Adjustment:
     account = account.strip()
     check_account(account)
     with lock.writing():
+        twins = Adjustment.objects.filter(account=account, cents=cents, description=reason, actor=actor)
+        if last_id is not None and (twin := twins.filter(id__gt=last_id).first()):
+            return cast(Adjustment, twin)
         return store(account, cents, reason, actor)
+
+
+def newest_id() -> int:
+    return Adjustment.objects.aggregate(newest=Max("id"))["newest"] or 0
 
 
 def clean_reason(reason: str) -> str:

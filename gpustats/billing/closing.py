@@ -41,8 +41,11 @@ def reasons(omissions: Iterable[Omission]) -> list[str]:
     return sentences
 
 
-def close(month: str, actor: str, force: bool = False) -> Statement:
-    """Stores a month's statement, whole or not at all. It raises UserError if the month cannot be closed."""
+def close(month: str, actor: str, force: bool = False, shown_total: str | None = None) -> Statement:
+    """Stores a month's statement, whole or not at all. It raises UserError if the month cannot be closed.
+
+    Pass the total that the admin was shown, and any other is refused.
+    """
     _check_turn(months.parse(month), Calendar())
     changed_runs.catch_up()  # so that no stored record is missed
     with lock.writing():
@@ -55,6 +58,9 @@ def close(month: str, actor: str, force: bool = False) -> Statement:
         for section in draft.sections():
             omissions += section.omissions
             lines += _store_lines(statement, section)
+        total = money.text(sum(line.cents for line in lines))
+        if shown_total not in (None, total):
+            raise UserError(f"The total is now {total} {statement.currency}, so nothing was closed", "check it again")
         obstacles = [omission for omission in omissions if omission.fix]
         if obstacles and not force:
             raise Incomplete(month, obstacles)
@@ -64,7 +70,6 @@ def close(month: str, actor: str, force: bool = False) -> Statement:
             row.statement = statement
         StatementAccount.objects.bulk_create(accounts)
         Omission.objects.bulk_create(omissions)
-        total = money.text(sum(line.cents for line in lines))
         log.record(actor, "statement close", f"{month}: {total} {statement.currency}{', forced' if obstacles else ''}")
     return statement
 

@@ -88,10 +88,7 @@ class Draft:
     @cached_property
     def adjustments(self) -> list[Adjustment]:
         """The adjustments that are on no statement yet, if it is this month's turn."""
-        if not self.is_next:
-            return []
-        last_billed_id = self.calendar.last.last_adjustment_id if self.calendar.last else 0
-        return list(Adjustment.objects.filter(id__gt=last_billed_id).order_by("id"))
+        return list(self.calendar.pending_adjustments()) if self.is_next else []
 
     def _prices(self, period: Period) -> PriceList:
         if period.zone not in self._prices_by_zone:

@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Max, Min
+from django.db.models import Max, Min, QuerySet
 
-from gpustats.billing.models import Statement
+from gpustats.billing.models import Adjustment, Statement
 from gpustats.ledger.models import Job
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
@@ -80,6 +80,15 @@ class Calendar:
     def is_next(self, month: str) -> bool:
         """Returns whether it is a month's turn to be closed. While none is closed, any may be the first."""
         return self.last is None or after(self.last.month) == month
+
+    def next_in_words(self) -> str:
+        """Returns the statement that an adjustment would go on."""
+        return f"the statement for {after(self.last.month) if self.last else 'the first month to be closed'}"
+
+    def pending_adjustments(self) -> QuerySet[Adjustment]:
+        """Returns the adjustments that are on no closed statement yet, oldest first."""
+        last_billed_id = self.last.last_adjustment_id if self.last else 0
+        return Adjustment.objects.filter(id__gt=last_billed_id).order_by("id")
 
     def between(self, start: float, end: float) -> list[Period]:
         """Returns the periods that a stretch of time touches."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from django.db.models import QuerySet
 
 from gpustats.billing import adjustments, corrections, money, refunded, usage
-from gpustats.billing.lines import Charge, counted, in_time_order, merged_job_ids, read_charges
+from gpustats.billing.lines import Charge, counted, digest, in_time_order, merged_job_ids, read_charges
 from gpustats.billing.models import Adjustment, LineCharge
 from gpustats.billing.months import Calendar, Period
 from gpustats.ledger import bulk, job_search, lock
@@ -57,6 +57,24 @@ class Plan:
     def total(self) -> str:
         return money.text(self.cents)
 
+    @property
+    def digest(self) -> str:
+        """A name that differs if any job, account or amount does."""
+        credits = [
+            (account, charge.job_id, charge.cents) for account in self.charges for charge in self.charges[account]
+        ]
+        return digest(sorted(credits))
+
+    @property
+    def skipped(self) -> str:
+        """The jobs that are skipped, in words."""
+        counts = {
+            "already refunded": self.already_refunded,
+            "not ended yet": self.running,
+            "with no cost or no price": self.without_cost,
+        }
+        return ", ".join(f"{counted(count, 'job')} {cause}" for cause, count in counts.items() if count)
+
 
 def plan(jobs: QuerySet[Job]) -> Plan:
     """Works out a refund of some jobs, and changes nothing."""
@@ -78,18 +96,18 @@ def plan(jobs: QuerySet[Job]) -> Plan:
     return refund_plan
 
 
-def refund(jobs: QuerySet[Job], reason: str, actor: str, expected_total: str | None = None) -> Plan:
+def refund(jobs: QuerySet[Job], reason: str, actor: str, shown_digest: str | None = None) -> Plan:
     """Credits each account what it paid for some jobs, skipping those that `plan` skips.
 
-    Pass the total that the admin was shown, and a refund of any other amount is refused.
+    Pass the digest of the plan that the admin was shown, and any other refund is refused.
     """
     reason = adjustments.clean_reason(reason)
     with lock.writing():
         refund_plan = plan(jobs)
         if not refund_plan.charges:
-            raise _nothing_to_refund(refund_plan)
-        if expected_total not in (None, refund_plan.total):
-            raise UserError(f"The total is now {refund_plan.total}, so nothing was refunded", "check it, and try again")
+            raise UserError(f"There is nothing to refund: {refund_plan.skipped or 'no job was chosen'}.")
+        if shown_digest not in (None, refund_plan.digest):
+            raise UserError("The jobs or their cost have changed, so nothing was refunded", "check the total again")
         for account, charges in sorted(refund_plan.charges.items()):
             _store(account, charges, reason, actor)
     return refund_plan
@@ -113,16 +131,6 @@ def find_job(job_id: str, cluster: str | None = None, start: float | None = None
         choices = ", ".join(f"{job.cluster or 'no cluster'} on {times.day_of(job.start)}" for job in matches)
         raise UserError(f"Several jobs have the id {job_id} ({choices})", "choose one with --cluster or --started")
     return Job.objects.filter(id=matches[0].id)
-
-
-def _nothing_to_refund(refund_plan: Plan) -> UserError:
-    skipped = {
-        "already refunded": refund_plan.already_refunded,
-        "not ended yet": refund_plan.running,
-        "with no cost or no price": refund_plan.without_cost,
-    }
-    causes = [f"{counted(count, 'job')} {cause}" for cause, count in skipped.items() if count]
-    return UserError(f"There is nothing to refund: {', '.join(causes) or 'no job was chosen'}.")
 
 
 def _store(account: str, charges: list[Charge], reason: str, actor: str) -> Adjustment:

@@ -41,10 +41,14 @@ def address_of(user_name: str) -> str:
     return address
 
 
-def send(recipient: str, subject: str, body: str, html: str = "", attachments: Sequence[Attachment] = ()) -> None:
-    """Returns once the server has accepted the message, and else raises UserError."""
+def require_set_up() -> None:
     if not settings.MAIL.is_set_up:
         raise UserError("Mail is not set up", "set GPUSTATS_SMTP_URL and GPUSTATS_MAIL_FROM")
+
+
+def send(recipient: str, subject: str, body: str, html: str = "", attachments: Sequence[Attachment] = ()) -> None:
+    """Returns once the server has accepted the message, and else raises UserError."""
+    require_set_up()
     try:
         _hand_over(_message(recipient, subject, body, html, attachments))
     except (OSError, ValueError) as error:  # smtplib's own errors are OSErrors

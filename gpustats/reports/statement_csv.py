@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
+from django.utils.text import slugify
+
 from gpustats.reports.statement_jobs import JobShape
 from gpustats.reports.statements import StatementShape, Summary
 
@@ -18,6 +20,10 @@ JOB_COLUMNS = [
     "Billed GPU-hours", "Rate per GPU-hour", "Amount", "Currency", "Account", "Job", "Job name", "User", "Cluster",
     "Start", "End", "GPU model", "Basis", "Kind", "For month",
 ]  # fmt: skip
+
+
+def file_name(stem: str, account: str | None) -> str:
+    return stem if account is None else f"{stem}-{slugify(account)[:100] or 'no-account'}"
 
 
 def summary_rows(summaries: list[Summary]) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from typing import Literal, TypedDict
 from django.db.models import Sum
 
 from gpustats.access.callers import Caller, scope_of
+from gpustats.access.models import Role
 from gpustats.accounting.measurements import HOUR
 from gpustats.billing import closing, drafts, money, months
 from gpustats.billing.drafts import Draft
@@ -21,6 +22,7 @@ from gpustats.reports.errors import Problem
 from jobs.accounts import Tree
 
 State = Literal["open", "closed"]
+ADMIN = Caller("", Role.ADMIN)  # for commands and mail, which may see every account
 
 
 class LineShape(TypedDict):

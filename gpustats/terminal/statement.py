@@ -1,5 +1,6 @@
 """Statements, for the terminal."""
 
+from gpustats.reports.statement_mail import Letter, Mailing, Outcome
 from gpustats.reports.statements import AccountShape, Closability, StatementShape, Summary
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell
@@ -35,6 +36,27 @@ def show(statement: StatementShape, closability: Closability) -> None:
 def show_closed(statement: StatementShape) -> None:
     screen.show(f"Closed {statement['month']}, with a total of {statement['total']} {statement['currency']}.")
     _show_notes("Left out or in doubt:", statement["leftOut"])
+
+
+def show_mailing(mailing: Mailing, outcome: Outcome) -> None:
+    sent_now = {(letter.account, letter.recipient) for letter in outcome.sent}
+    rows = [
+        [letter.account, letter.recipient, _fate(letter, (letter.account, letter.recipient) in sent_now)]
+        for letter in mailing.letters
+    ]
+    screen.show(screen.table(["ACCOUNT", "CONTACT", "MAIL"], rows) if rows else "No account has a contact.")
+    if mailing.without_contacts:
+        names = ", ".join(name or "(no account)" for name in mailing.without_contacts)
+        screen.show(screen.text(f"No contacts: {names}."))
+    _show_notes("Failed:", outcome.failures)
+
+
+def _fate(letter: Letter, is_sent_now: bool) -> str:
+    if letter.is_due:
+        return "not sent"
+    if letter.is_unconfirmed:
+        return "may have arrived, so not sent again"
+    return "sent" if is_sent_now else "sent earlier"
 
 
 def _rows(account: AccountShape) -> list[list[Cell]]:

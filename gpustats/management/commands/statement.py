@@ -3,21 +3,20 @@ from typing import Any
 import orjson
 from django.core.management.base import CommandParser
 
-from gpustats.access.callers import Caller
-from gpustats.access.models import Role
-from gpustats.api.rendering import csv_text
 from gpustats.billing import adjustments, closing, log, months
 from gpustats.ledger.ingest.history import require_history
 from gpustats.lib import command
-from gpustats.reports import statement_csv, statements
+from gpustats.lib.errors import UserError
+from gpustats.reports import statement_csv, statement_mail, statements
+from gpustats.reports.csv_text import csv_text
+from gpustats.reports.statements import ADMIN
 from gpustats.terminal import statement as terminal
 
-ADMIN = Caller("", Role.ADMIN)
 MONTH_HELP = "such as 2026-03"
 
 
 class Command(command.Command):
-    help = "Preview, close and show monthly statements"
+    help = "Preview, close, show and mail monthly statements"
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -31,6 +30,8 @@ class Command(command.Command):
         close = actions.add_parser("close", help="close a month for good")
         close.add_argument("month", metavar="MONTH", help=MONTH_HELP)
         close.add_argument("--force", action="store_true", help="close it even if something is missing")
+        mail = actions.add_parser("mail", help="mail a closed month to each account's contacts, once")
+        mail.add_argument("month", metavar="MONTH", help=MONTH_HELP)
 
     def handle(self, *, action: str, **options: Any) -> None:
         require_history()
@@ -39,8 +40,16 @@ class Command(command.Command):
         elif action == "close":
             closing.close(options["month"], log.command_actor(), options["force"])
             terminal.show_closed(statements.statement(ADMIN, options["month"]))
+        elif action == "mail":
+            self._mail(options["month"])
         else:
             self._show(months.parse(options["month"]), options["account"], options["json"], options["csv"])
+
+    def _mail(self, month: str) -> None:
+        outcome = statement_mail.send_missing(month, log.command_actor())
+        terminal.show_mailing(statement_mail.mailing(month), outcome)
+        if outcome.failures:
+            raise UserError("Some mail failed", "fix the cause and run this again, which sends only what is missing")
 
     def _show(self, month: str, account: str | None, as_json: bool, as_csv: bool) -> None:
         if account is not None:

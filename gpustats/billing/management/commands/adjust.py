@@ -36,9 +36,7 @@ class Command(command.Command):
         else:
             adjustment = adjustments.adjust(account or "", amount, reason, log.command_actor())
             self.stdout.write(adjustments.describe(adjustment))
-        last_closed = months.Calendar().last
-        next_month = months.after(last_closed.month) if last_closed else "the first month that you close"
-        self.stdout.write(f"It goes on the statement for {next_month}.")
+        self.stdout.write(f"It goes on {months.Calendar().next_in_words()}.")
 
     def _refund(self, job_id: str, cluster: str | None, start: float | None, reason: str) -> None:
         plan = refunds.refund(refunds.find_job(job_id, cluster, start), reason, log.command_actor())
