@@ -136,6 +136,7 @@ def fillers(path):
             "id": our_ids,
             "our_id": our_ids,
             "slurm_id": RAW_IDS,
+            "array_id": RAW_IDS,
             "name": NODES,
             "month": [month],
         }
