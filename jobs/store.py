@@ -1,5 +1,6 @@
 """Keeps records as `Run` rows. The caller holds the write lock."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 from django.db.models import F, QuerySet
 
-from jobs import details, gres, merging
+from jobs import details, events, gres, merging
 from jobs.models import Cluster, Run
 from jobs.record import LOST, Record
 
@@ -20,6 +21,7 @@ _field_values = attrgetter(*FIELDS)
 UNLINKED_FIELDS = {"seen_at", "is_accounted", "utc_offset", *details.FIELDS}
 _linked_values = attrgetter(*(name for name in FIELDS if name not in UNLINKED_FIELDS))
 LIMIT_EXCEEDED_SQLSTATE = "54"  # the class of SQLSTATE for such faults as a value too long for its index
+NewsByPlace = dict[tuple[str, int], events.News]  # by raw id, and position among its runs
 
 
 class _StoredRun(NamedTuple):
@@ -80,7 +82,8 @@ def is_fault_of_record(error: Exception) -> bool:
 
 def _store_all(records: Sequence[Record], tally: Tally) -> None:
     stored = _stored_runs({record.job_id for record in records})
-    merged = _merged_runs(stored, records)
+    news: NewsByPlace = defaultdict(events.News)
+    merged = _merged_runs(stored, records, news)
 
     updates = []
     inserts = []
@@ -97,6 +100,7 @@ def _store_all(records: Sequence[Record], tally: Tally) -> None:
         for run in runs[len(stored_runs) :]:
             inserts.append(_row(run, Run.Change.CHANGED))
     _write(updates, inserts)
+    _save_events(news, merged)
 
     clusters = {run.cluster for run in chain.from_iterable(merged.values()) if run.cluster}
     Cluster.objects.bulk_create([Cluster(name=name) for name in clusters], ignore_conflicts=True)
@@ -118,7 +122,9 @@ def _stored_runs(job_ids: set[str]) -> dict[str, list[_StoredRun]]:
     return stored
 
 
-def _merged_runs(stored: dict[str, list[_StoredRun]], records: Sequence[Record]) -> dict[str, list[Record]]:
+def _merged_runs(
+    stored: dict[str, list[_StoredRun]], records: Sequence[Record], news: NewsByPlace
+) -> dict[str, list[Record]]:
     """Returns each raw id's runs with the records merged in. Stored runs keep their positions, and new ones follow."""
     merged: dict[str, list[Record]] = {}
     for record in records:
@@ -128,13 +134,29 @@ def _merged_runs(stored: dict[str, list[_StoredRun]], records: Sequence[Record])
         runs = merged[record.job_id]
         position = merging.find(runs, record)
         if position is None:
+            events.note(news[record.job_id, len(runs)], record, None)
             runs.append(record)
         else:
+            events.note(news[record.job_id, position], record, runs[position])
             runs[position] = merging.merge(runs[position], record)
     for runs in merged.values():
         if len(runs) > 1:
             merging.tidy(runs)
     return merged
+
+
+def _save_events(news_by_place: NewsByPlace, merged: dict[str, list[Record]]) -> None:
+    """Stores the news of the runs, which have been written. Why jobs without GPUs wait is not kept."""
+    news_by_identity = {}
+    for (job_id, position), news in news_by_place.items():
+        run = merged[job_id][position]
+        if news.switches or (news.sightings and (_has_gpus(run.req_tres, "") or _run_has_gpus(run))):
+            news_by_identity[job_id, run.cluster, run.submit] = news
+    if not news_by_identity:
+        return
+    rows = Run.objects.filter(job_id__in={job_id for job_id, _, _ in news_by_identity})
+    ids = {row[1:]: row[0] for row in rows.values_list("id", "job_id", "cluster", "submit")}
+    events.save({ids[identity]: news for identity, news in news_by_identity.items()})
 
 
 def unheard(clusters: Collection[str], since: int) -> QuerySet[Run]:
@@ -159,9 +181,12 @@ def _has_gpus(tres: str, detail: str) -> bool:
     return bool(gres.gpus(tres, detail))
 
 
+def _run_has_gpus(run: Record) -> bool:
+    return _has_gpus(run.alloc_tres, run.gres_detail) if run.start else _has_gpus(run.req_tres, "")
+
+
 def _row(run: Record, change: int) -> tuple[Any, ...]:
-    has_gpus = _has_gpus(run.alloc_tres, run.gres_detail) if run.start else _has_gpus(run.req_tres, "")
-    return (*_field_values(run), has_gpus, int(change))
+    return (*_field_values(run), _run_has_gpus(run), int(change))
 
 
 def _write(updates: list[tuple[Any, ...]], inserts: list[tuple[Any, ...]]) -> None:

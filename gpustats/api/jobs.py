@@ -47,9 +47,10 @@ class JobListView(APIView):
 class JobView(APIView):
     @described("getJob", None, jobs.Detail)
     def get(self, request: Request, id: int) -> Response:
-        """One job by our id, with its devices, runs and findings."""
-        job = jobs.visible_job(required_caller(request), id)
-        return Response(jobs.detail(job, jobs.read_timeline(job)))
+        """One job by our id, with its devices, runs, findings and events, and what it asked for."""
+        caller = required_caller(request)
+        job = jobs.visible_job(caller, id)
+        return Response(jobs.detail(job, jobs.read_timeline(job), caller))
 
 
 class TimelineView(APIView):

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from gpustats.api import gpu, health, jobs, login, metrics, node, report, running, schema, usage
+from gpustats.api import gpu, health, jobs, login, metrics, node, report, running, schema, usage, waits
 
 urlpatterns = [
     path("api/gpu", gpu.GpuView.as_view()),
@@ -14,6 +14,7 @@ urlpatterns = [
     path("api/v1/capacity", usage.CapacityView.as_view()),
     path("api/v1/login", login.LoginView.as_view()),
     path("api/v1/logout", login.LogoutView.as_view()),
+    path("api/v1/waits", waits.WaitsView.as_view(), name="api-waits"),
     path("api/schema", schema.SchemaView.as_view()),
     path("healthz", health.healthz),
     path("metrics", metrics.MetricsView.as_view()),

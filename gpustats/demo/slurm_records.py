@@ -15,6 +15,8 @@ from gpustats.demo.workload import runs_between
 Json = dict[str, Any]
 
 MIN_JOB_AGE_SECONDS = 300  # how long slurmctld remembers a finished job
+REQUEUE_DELAY_SECONDS = 120
+NEXT_IN_LINE_SECONDS = 600
 TRES_IDS = {"cpu": 1, "mem": 2, "node": 4, "billing": 5}
 GRES = ("gpu", "shard", "gpu:h100", "gpu:a100", "gpu:l40s", "gpu:l4", "gpu:3g.40gb", "gpu:2g.20gb", "gpu:1g.10gb")
 TRES_IDS |= {f"gres/{name}": number for number, name in enumerate(GRES, 1001)}
@@ -68,12 +70,12 @@ def _queued(run: Run, waiting_tasks: list[int], now: int) -> Json:
         "partition": run.nodes[0].partition,
         "qos": run.qos,
         "job_state": state,
-        "state_reason": "None" if started else "Priority",
+        "state_reason": "None" if started else _reason(run, now),
         "exit_code": 256 if state == "FAILED" else 0,  # a wait status
         "restart_cnt": run.restarts,
         "submit_time": run.submit,
         "eligible_time": run.submit,
-        "start_time": run.start if started else 0,
+        "start_time": run.start if started else _expected_start(run, now),
         "end_time": run.end if now >= run.end else expected_end,
         "suspend_time": 0,
         "pre_sus_time": 0,
@@ -86,6 +88,9 @@ def _queued(run: Run, waiting_tasks: list[int], now: int) -> Json:
         "tres_req_str": tres,
         "tres_alloc_str": tres if started else "",
         "gres_detail": [_gres_detail(run, node) for node in run.nodes] if state == "RUNNING" else [],
+        "batch_flag": True,
+        "current_working_directory": _work_dir(run),
+        "standard_output": _stdout(run),
     }
 
 
@@ -134,7 +139,37 @@ def _accounted(run: Run, waiting_tasks: list[int], now: int) -> Json:
         "required": {"CPUs": tres["cpu"], "memory": run.memory_mib_on(run.nodes[0])},
         "tres": {"allocated": _tres_list(tres) if started else [], "requested": _tres_list(tres)},
         "steps": [step] if started else [],
+        "working_directory": _work_dir(run),
+        "submit_line": _submit_line(run),  # real Slurm gives it from v0.0.39
     }
+
+
+def _reason(run: Run, now: int) -> str:
+    if run.restarts and now < run.submit + REQUEUE_DELAY_SECONDS:
+        return "BeginTime"
+    if run.start - now <= NEXT_IN_LINE_SECONDS:
+        return "Resources"
+    return "QOSMaxGRESPerUser" if run.seed % 4 == 0 else "Priority"
+
+
+def _expected_start(run: Run, now: int) -> int:
+    """Returns Slurm's estimate, which is late: it takes each running job to last until its limit."""
+    if _reason(run, now) == "QOSMaxGRESPerUser":
+        return 0
+    return (run.start // 900 + 2) * 900
+
+
+def _work_dir(run: Run) -> str:
+    return f"/home/{run.user}/{run.account}"
+
+
+def _stdout(run: Run) -> str:
+    return "logs/%x-%A_%a.out" if run.array_id else "logs/%x-%j.out"
+
+
+def _submit_line(run: Run) -> str:
+    gres = "shard:1" if run.kind is Kind.SHARED else f"gpu:{run.devices[0].gres}:{len(run.devices) // len(run.nodes)}"
+    return f"sbatch --nodes={len(run.nodes)} --gres={gres} --time={run.limit_minutes} {run.name}.sh"
 
 
 def _bit_mask(tasks: list[int]) -> str | None:

@@ -22,9 +22,10 @@ from gpustats.ledger.timelines import DeviceSeries, JobTimeline
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.totals import amounts_by_job
 from gpustats.lib import times
-from gpustats.reports import params
+from gpustats.reports import job_events, job_spec, params
 from gpustats.reports.costs import Costs, costs, unpriced_hours
 from gpustats.reports.errors import Problem
+from gpustats.reports.waiting import Waiting, why_waiting
 from jobs.models import Run
 
 MOST_TIMELINE_POINTS = 1500
@@ -83,6 +84,8 @@ class JobShape(TypedDict):
     gpuModel: str
     method: str
     totals: Totals
+    pendingReason: str
+    expectedStart: str | None
 
 
 class DeviceName(TypedDict):
@@ -131,6 +134,9 @@ class Detail(JobShape):
     devices: list[DeviceShape]
     runs: list[RunShape]
     findings: list[FindingShape]
+    spec: job_spec.Spec
+    waiting: Waiting | None
+    events: list[job_events.JobEvent]
 
 
 class ListPage(NamedTuple):
@@ -171,9 +177,9 @@ def list_page(caller: Caller, asked: Mapping[str, Any]) -> ListPage:
 
 def columns() -> list[str]:
     """Returns the names of the CSV's columns."""
-    names = list(JobShape.__annotations__ | Totals.__annotations__)
-    names.remove("totals")
-    return names
+    names = list(JobShape.__annotations__)
+    totals_at = names.index("totals")
+    return [*names[:totals_at], *Totals.__annotations__, *names[totals_at + 1 :]]
 
 
 def flat_rows(caller: Caller, asked: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -192,20 +198,28 @@ def read_timeline(job: Job, most_points: int = MOST_TIMELINE_POINTS) -> JobTimel
     return timelines.of_job(job, most_points)
 
 
-def detail(job: Job, timeline: JobTimeline) -> Detail:
+def detail(job: Job, timeline: JobTimeline, caller: Caller | None = None) -> Detail:
+    """Returns all that is known of a job. Without a caller, its submit line and paths are left out."""
     (shape,) = job_shapes([job])
+    runs = job_search.runs_of(job)
     return {
         **shape,
         "devices": [device_shape(series) for series in timeline.devices],
-        "runs": [run_shape(run) for run in job_search.runs_of(job)],
+        "runs": [run_shape(run) for run in runs],
         "findings": [finding_shape(finding) for finding in reviews.findings(job)],
+        "spec": job_spec.spec(caller, job, runs),
+        "waiting": why_waiting([job]).get(job.id),
+        "events": job_events.events(runs),
     }
 
 
 def job_shapes(jobs: list[Job]) -> list[JobShape]:
     doubt_by_job = doubts.of_graded_jobs(jobs)
     priced_by_job = amounts_by_job(jobs)
-    shapes = [_job_shape(job, priced_by_job.get(job.id), doubt_by_job.get(job.id)) for job in jobs]
+    waiting_by_job = why_waiting(jobs)
+    shapes = [
+        _job_shape(job, priced_by_job.get(job.id), doubt_by_job.get(job.id), waiting_by_job.get(job.id)) for job in jobs
+    ]
 
     # An unmeasured job's model comes from Slurm, so it is respelled as usage by model spells it.
     unmeasured = [shape for shape in shapes if shape["gpuModel"] and not shape["firstSeen"]]
@@ -281,7 +295,7 @@ def _memory_efficiency(run: Run) -> float | None:
     return figures.percent(run.peak_memory, run.requested_memory or 0)
 
 
-def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None) -> JobShape:
+def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None, waiting: Waiting | None) -> JobShape:
     totals = figures.totals(job, doubt)
     return {
         "id": job.id,
@@ -305,6 +319,8 @@ def _job_shape(job: Job, priced: Amounts | None, doubt: Doubt | None) -> JobShap
         "gpuModel": job.model,
         "method": "snapshot" if job.is_snapshot else "samples",
         "totals": {**totals, **costs(priced, totals["energyKwh"]), "unpricedGpuHours": unpriced_hours(priced)},
+        "pendingReason": waiting["reason"] if waiting else "",
+        "expectedStart": waiting["expectedStart"] if waiting else None,
     }
 
 

@@ -20,7 +20,7 @@ from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
 from gpustats.ledger.usage.amounts import Amounts
-from gpustats.ledger.usage.grouping import Line
+from gpustats.ledger.usage.grouping import CALENDAR_KEYS, Line
 from gpustats.lib import times
 from gpustats.reports.costs import Costs, costs, unpriced_hours
 from gpustats.reports.errors import Problem
@@ -92,14 +92,14 @@ def shape_of_lines(lines: Lines, by: str) -> Usage:
 
 
 def rows(lines: Lines, by: str) -> list[Row | JobRow]:
-    """Returns a row for each line: days in order, and anything else with the largest first."""
+    """Returns a row for each line: days and months in order, and anything else with the largest first."""
     results: list[Row | JobRow] = []
     if by == "job":
         results.extend(_job_rows(lines))
     else:
         results.extend(_row(str(key), line.jobs, line.amounts) for key, line in lines.items())
     results.sort(key=lambda row: row["key"])
-    if by != "day":
+    if by not in CALENDAR_KEYS:
         results.sort(key=lambda row: max(row["gpuHours"], row["allocatedGpuHours"] or 0), reverse=True)
     return results
 

@@ -91,9 +91,13 @@ def _totals(job: Shape) -> Iterator[tuple[str, Cell]]:
     """Yields the name and value of each fact under the title."""
     totals = job["totals"]
     yield "State", job["state"] or ("Ended" if job["isComplete"] else "Running")
+    if waiting := job.get("waiting"):  # an older server does not say
+        yield from _why_waiting(waiting)
     if job["state"] != "PENDING":
         yield "Time", _time(job)
     yield "GPUs", _gpus(job)
+    if waiting and not (totals["gpuHours"] or totals["allocatedGpuHours"]):
+        return  # it has no figures yet
     if totals["grade"]:
         yield "Grade", screen.text(totals["grade"], "bold")
     else:
@@ -111,6 +115,16 @@ def _totals(job: Shape) -> Iterator[tuple[str, Cell]]:
             yield "CPU efficiency", percent(last_run["cpuEfficiencyPct"])
         if last_run["memoryEfficiencyPct"] is not None:
             yield "RAM efficiency", percent(last_run["memoryEfficiencyPct"])
+
+
+def _why_waiting(waiting: Shape) -> Iterator[tuple[str, Cell]]:
+    code = f" ({waiting['reason']})" if waiting["reason"] else ""
+    yield "Why", waiting["message"] + code
+    if waiting["note"]:
+        yield "Slurm adds", waiting["note"]
+    yield "What to do", waiting["advice"]
+    if waiting["expectedStart"]:
+        yield "Expected start", f"{screen.when(waiting['expectedStart'])}, by Slurm's estimate"
 
 
 def _time(job: Shape) -> str:

@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.urls import path, register_converter
 from django.urls.converters import StringConverter
 
-from gpustats.web.views import cancel, job, jobs, nodes, overview, signin, status, usage
+from gpustats.web.views import cancel, job, jobs, nodes, overview, signin, status, usage, waits
 
 
 class Label(StringConverter):
@@ -23,6 +23,7 @@ urlpatterns = [
     path("node-cards/<label:name>", nodes.card, name="node-card"),
     path("nodes/<label:name>", nodes.detail, name="node"),
     path("usage", usage.usage_page, name="usage"),
+    path("waits", waits.waits_page, name="waits"),
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
     path("password", signin.change_password, name="password"),

@@ -34,6 +34,11 @@ def _gpu_counts(run: Run) -> dict[str, int]:
     return gres.gpus(run.alloc_tres, run.gres_detail)
 
 
+def is_of_slices(alloc_tres: str, gres_detail: str) -> bool:
+    """Returns whether an allocation has parts of cards: MIG instances or shards."""
+    return any(_grant(gres_type, 1, 1).cards != 1 for gres_type in gres.gpus(alloc_tres, gres_detail))
+
+
 def _grant(gres_type: str, count: int, node_count: int) -> Grant:
     site_fractions: dict[str, float] = settings.GRES_FRACTIONS
     fraction = site_fractions.get(gres_type.lower())

@@ -24,7 +24,9 @@ KEYS: dict[str, KeyFunction] = {
     "node": lambda entry: entry.node,
     "day": lambda entry: times.day_of(entry.since).isoformat(),
     "job": lambda entry: entry.job_id,
+    "month": lambda entry: f"{times.day_of(entry.since):%Y-%m}",
 }
+CALENDAR_KEYS = ("day", "month")
 
 
 def key_function(by: str) -> KeyFunction:

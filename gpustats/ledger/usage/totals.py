@@ -1,4 +1,4 @@
-"""GPU time and cost, added up by owner, model, node, day or job."""
+"""GPU time and cost, added up by owner, model, node, day, month or job."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from gpustats.ledger.scope import Scope
 from gpustats.ledger.usage import rollups
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.entries import Entry, entries_between
-from gpustats.ledger.usage.grouping import Line, add_up
+from gpustats.ledger.usage.grouping import CALENDAR_KEYS, Line, add_up
 from gpustats.ledger.usage.prices import PriceList
 from gpustats.ledger.usage.rollups import Period
 from gpustats.lib import times
@@ -116,15 +116,22 @@ def _has_owner(entry: Entry, wanted_owner: dict[str, set[str]]) -> bool:
 
 def _entries(jobs: QuerySet[Job], start: float, end: float, by: str, prices: PriceList) -> Iterator[Entry]:
     """Returns the jobs' entries within a range, cut as finely as `by` needs."""
-    if by == "day" and start < end:
+    if by in CALENDAR_KEYS and start < end:
         start, end = _narrow_to_jobs(jobs, start, end)
     if start >= end:
         return iter(())
+    if by == "month":
+        return entries_between(jobs, _month_edges(start, end), prices)
     if by != "day":
         return entries_between(jobs, [start, end], prices, by_node=by == "node")
     if end - start > rollups.MOST_DAYS * times.DAY:
         raise RangeTooLong(f"Usage by day covers at most {rollups.MOST_DAYS} days", "narrow it with `from` and `to`")
     return entries_between(jobs, times.day_edges(start, end), prices)
+
+
+def _month_edges(start: float, end: float) -> list[float]:
+    midnights = times.day_edges(start, end)[1:-1]
+    return [start, *(midnight for midnight in midnights if times.day_of(midnight).day == 1), end]
 
 
 def _narrow_to_jobs(jobs: QuerySet[Job], start: float, end: float) -> Period:

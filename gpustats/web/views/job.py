@@ -43,7 +43,7 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     job = jobs.visible_job(caller, our_id)
     timeline = jobs.read_timeline(job, MOST_CHART_POINTS)
     runs = job_search.runs_of(job)
-    shape = jobs.detail(job, timeline)
+    shape = jobs.detail(job, timeline, caller)
     context: dict[str, Any] = {
         "job": shape,
         "label": job.label,

@@ -11,7 +11,7 @@ from gpustats.access.callers import Caller
 from gpustats.ledger import job_search
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
-from gpustats.reports import job_totals, params
+from gpustats.reports import job_totals, params, reasons
 from gpustats.reports.jobs import costliest_findings, job_shapes, matching, sparklines
 from gpustats.reports.known_values import known_values
 from gpustats.web import inputs, job_filters, ranges
@@ -115,6 +115,7 @@ def table(jobs: list[Job], ordering: str = "", findings: Sequence[str] = ()) -> 
         extras = {
             "sparkline": sparkline_by_job.get(our_id),
             "finding": finding_by_job.get(our_id),
+            "why": reasons.explain(shape["pendingReason"]) if shape["pendingReason"] else None,
             "recoverable": recoverable_by_job.get(our_id, 0.0),
         }
         rows.append({**shape, **extras})

@@ -25,6 +25,7 @@ GROUPS = {
     "model": "GPU model",
     "node": "Node",
     "job": "Job",
+    "month": "Month",
 }
 PRESETS = ("1d", "today", "7d", "30d", "365d", "this-month", "last-month")
 NARROWED_BY = [field.name for field in fields(job_search.JobFilter) if field.name not in ("start", "end")]
@@ -85,7 +86,7 @@ def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict
         "heading": GROUPS[by],
         "usage": usage.shape_of_lines(day_lines, "day"),
         "trend": _trend(usage.hours_by_day(day_lines), form.range),
-        "rows": [{**row, "url": _drill_down(scope, by, row["key"])} for row in usage.rows(largest, by)],
+        "rows": [{**row, "url": _drill_down(scope, by, row["key"], form.range)} for row in usage.rows(largest, by)],
         "left_out": len(rest),
         "rest": usage.total(rest),
         "total": total,
@@ -98,11 +99,19 @@ def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict
     return context
 
 
-def _drill_down(scope: dict[str, Any], by: str, key: str) -> str:
+def _drill_down(scope: dict[str, Any], by: str, key: str, period: ranges.Range) -> str:
     """Returns the URL of the jobs that add up to a row. A node's row has none, as `node` chooses whole jobs."""
     if by in ("job", "node"):
         return ""
+    if by == "month":
+        return link("usage", scope, _month_within(key, period).query, by="job")
     return link("usage", scope, {by: key or "-"}, by="job")
+
+
+def _month_within(month: str, period: ranges.Range) -> ranges.Range:
+    first_day = date.fromisoformat(f"{month}-01")
+    next_first_day = (first_day + timedelta(days=31)).replace(day=1)
+    return ranges.Range(max(period.start, times.midnight(first_day)), min(period.end, times.midnight(next_first_day)))
 
 
 def _trend(hours_by_day: dict[date, usage.DayHours], period: ranges.Range) -> charts.Chart | None:
