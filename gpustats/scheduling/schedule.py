@@ -21,11 +21,13 @@ UPKEEP = "gpustats.ledger.upkeep.on_schedule"
 SLURM = "gpustats.ledger.slurm_sync.on_schedule"
 IDLE_POLICY = "gpustats.policy.enforcing.on_schedule"
 ACCOUNTS = "gpustats.billing.account_sync.on_schedule"
+BUDGET_MAIL = "gpustats.billing.budget_mail.on_schedule"
 FUNCTION_PATHS = {
     CAPTURE: "gpustats.ledger.ingest.capture.on_schedule",
     UPKEEP: "gpustats.ledger.upkeep.on_schedule",
     SLURM: "gpustats.ledger.ingest.slurm.on_schedule",
     ACCOUNTS: "gpustats.billing.account_sync.on_schedule",
+    BUDGET_MAIL: "gpustats.billing.budget_mail.on_schedule",
     IDLE_POLICY: "gpustats.policy.enforcing.on_schedule",
 }
 LONGEST_SLURM_INTERVAL_SECONDS = 60  # the controller forgets a finished job within minutes
@@ -44,6 +46,8 @@ def tasks() -> dict[str, float]:
     if settings.SLURM_SOURCE:
         intervals[SLURM] = min(settings.CAPTURE_INTERVAL, LONGEST_SLURM_INTERVAL_SECONDS)
         intervals[ACCOUNTS] = intervals[SLURM] * SYNCS_PER_READ_OF_ACCOUNTS
+    if settings.MAIL.is_set_up:
+        intervals[BUDGET_MAIL] = settings.CAPTURE_INTERVAL
     if settings.IDLE_POLICY.is_on:
         intervals[IDLE_POLICY] = IDLE_POLICY_INTERVAL_SECONDS
     return intervals

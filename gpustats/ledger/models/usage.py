@@ -101,6 +101,7 @@ class DayUsage(models.Model):
     cost = models.FloatField()
     wasted_cost = models.FloatField()
     unsized = models.FloatField(db_default=0)
+    billed = models.FloatField(db_default=0)
     by = models.TextField()
     key = models.TextField()
 

@@ -20,6 +20,7 @@ class Amounts(NamedTuple):
     cost: float = 0
     wasted_cost: float = 0
     unsized: float = 0  # device-seconds that are neither measured nor of a known fraction of a card
+    billed: float = 0  # GPU-seconds to pay for, with a price or without
 
     @property
     def known_cost(self) -> float | None:

@@ -38,10 +38,12 @@ def bill(amounts: Amounts, seconds: float | None, price: float | None, has_price
 
     `price` is for one GPU-hour.
     """
-    if seconds is None or not has_prices:
+    if seconds is None:
         return amounts
+    if not has_prices:
+        return amounts._replace(billed=seconds)
     if price is None:
-        return amounts._replace(unpriced=seconds)
+        return amounts._replace(billed=seconds, unpriced=seconds)
     cost = seconds * price / HOUR
     wasted_cost = (amounts.gpu - amounts.busy) * price / HOUR
-    return amounts._replace(priced=1, cost=cost, wasted_cost=wasted_cost)
+    return amounts._replace(billed=seconds, priced=1, cost=cost, wasted_cost=wasted_cost)
