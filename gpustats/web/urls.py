@@ -2,7 +2,20 @@ from django.contrib import admin
 from django.urls import path, register_converter
 from django.urls.converters import StringConverter
 
-from gpustats.web.views import cancel, job, jobs, nodes, overview, signin, status, usage, waits
+from gpustats.web.views import (
+    billing_log,
+    cancel,
+    job,
+    job_log,
+    jobs,
+    nodes,
+    overview,
+    prices,
+    signin,
+    status,
+    usage,
+    waits,
+)
 
 
 class Label(StringConverter):
@@ -17,6 +30,7 @@ urlpatterns = [
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/<int:our_id>", job.detail, name="job"),
     path("jobs/<int:our_id>/hosts", job.hosts, name="job-hosts"),
+    path("jobs/<int:our_id>/log", job_log.tail, name="job-log"),
     path("jobs/<int:our_id>/cancel", cancel.cancel, name="job-cancel"),
     path("job/<str:slurm_id>", job.by_slurm_id, name="slurm-job"),
     path("nodes", nodes.grid, name="nodes"),
@@ -24,6 +38,8 @@ urlpatterns = [
     path("nodes/<label:name>", nodes.detail, name="node"),
     path("usage", usage.usage_page, name="usage"),
     path("waits", waits.waits_page, name="waits"),
+    path("prices", prices.price_list, name="prices"),
+    path("billing-log", billing_log.billing_log, name="billing-log"),
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
     path("password", signin.change_password, name="password"),

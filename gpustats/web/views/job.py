@@ -11,13 +11,13 @@ from gpustats.access.callers import Caller
 from gpustats.accounting.gpu_models import PEAK_PRECISION
 from gpustats.ledger import job_search
 from gpustats.ledger.models import Job
-from gpustats.reports import job_runs, jobs, params
+from gpustats.reports import job_runs, jobs, params, prices
 from gpustats.reports.errors import Problem
 from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
 from gpustats.web import charts
 from gpustats.web.pages import history_page, is_htmx
-from gpustats.web.views import cancel
+from gpustats.web.views import cancel, job_log
 from gpustats.web.views.jobs import table
 
 MOST_CHART_POINTS = 480
@@ -51,7 +51,9 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
         "cpu": job_runs.cpu_use(runs),
         "fullest_run": _fullest_run(shape["runs"]),
         "xids": timeline.xids,
+        "charges": prices.charges(job),
         **cancel.context(caller, job),
+        **job_log.context(caller, job),
     }
     if timeline.devices:
         waits = job_runs.waits(runs)
