@@ -96,7 +96,7 @@ def _slurmrestd(name: str, slurm_token: str) -> Rest:
 
 
 def _issue(name: str) -> tuple[Token, str]:
-    expires = timezone.now().replace(microsecond=0) + LIFETIME
+    expires = timezone.now() + LIFETIME
     token = Token(name=name, role=Role.USER, origin=Origin.LOGIN, expires=expires)
     secret = token.set_secret()
     token.save()

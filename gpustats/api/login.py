@@ -13,7 +13,6 @@ from gpustats.access.models import Origin, Token, digest
 from gpustats.access.signin import client_address
 from gpustats.api.auth import is_local, presented_secrets
 from gpustats.api.schema import described
-from gpustats.lib import times
 from gpustats.reports.errors import Problem
 
 
@@ -46,8 +45,7 @@ class LoginView(APIView):
         except slurm_login.Throttled:
             wait = {"Retry-After": str(slurm_login.THROTTLE_SECONDS)}
             raise Problem(429, "Too many logins have failed. Try again in a minute.", wait) from None
-        assert token.expires
-        reply = Login(token=secret, expires=times.iso(token.expires.timestamp()))
+        reply = Login(token=secret, expires=f"{token.expires:%Y-%m-%dT%H:%M:%SZ}")
         return Response(reply, headers={"Cache-Control": "no-store"})
 
 

@@ -12,6 +12,8 @@ from django.utils import timezone
 from gpustats.access import callers
 from gpustats.access.callers import Caller
 from gpustats.access.models import SignInAttempt, Token
+from gpustats.doctor import signin as doctor
+from gpustats.lib.errors import UserError
 from tests.support.services import free_port
 from tests.support.stand_in import stand_in
 
@@ -79,6 +81,15 @@ def test_a_slurmrestd_that_accepts_anything_logs_nobody_in(slurmrestd):
     reply = log_in(token="made-up")
     assert (reply.status_code, Token.objects.count()) == (503, 0)
     assert "accepts a false token" in reply.json()["message"]
+
+
+def test_doctor_wants_https_and_a_slurmrestd_that_refuses(settings, slurmrestd):
+    assert doctor.slurm_tokens().state == "warning"
+    settings.SITE_URL = "https://hpc.example.org"
+    assert doctor.slurm_tokens().state == "ok"
+    slurmrestd.answer = ACCEPTED
+    with pytest.raises(UserError, match="accepts a false token"):
+        doctor.slurm_tokens()
 
 
 @pytest.mark.parametrize("status", [200, 302, 500, 502])

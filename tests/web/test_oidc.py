@@ -172,6 +172,11 @@ def test_a_wrong_nonce_or_verifier_or_client_secret_is_refused(site):
     assert "invalid_client" in sign_in()
 
 
+def test_a_public_client_needs_no_secret(site):
+    site.OIDC = replace(site.OIDC, client_id="public", client_secret="")
+    assert sign_in() == Caller("ana", "user")
+
+
 def test_an_expired_id_token_is_refused(site, monkeypatch):
     browser, callback = begin()
     later = time.time() + 600

@@ -17,7 +17,7 @@ CLIENT_SECRET = "a+client/secret-of-some-length"
 
 @contextlib.contextmanager
 def provider(*redirect_uris):
-    """Yields the issuer's URL. Its clients are "gpustats" and "other"."""
+    """Yields the issuer's URL. Its clients are "gpustats", and "public", which has no secret."""
     _install()
     port = free_port()
     issuer = f"http://127.0.0.1:{port}"

@@ -8,7 +8,10 @@ const [port, clientSecret, ...redirectUris] = process.argv.slice(2);
 const people = new Map();
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 const provider = new Provider(`http://127.0.0.1:${port}`, {
-  clients: ["gpustats", "other"].map((id) => ({ client_id: id, client_secret: clientSecret, redirect_uris: redirectUris })),
+  clients: [
+    { client_id: "gpustats", redirect_uris: redirectUris, client_secret: clientSecret },
+    { client_id: "public", redirect_uris: redirectUris, token_endpoint_auth_method: "none" },
+  ],
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
   claims: { email: ["email", "email_verified"], profile: ["preferred_username", "groups"] },
   features: { devInteractions: { enabled: false } },
