@@ -130,7 +130,12 @@ def find_job(job_id: str, cluster: str | None = None, start: float | None = None
     if len(matches) > 1:
         choices = ", ".join(f"{job.cluster or 'no cluster'} on {times.day_of(job.start)}" for job in matches)
         raise UserError(f"Several jobs have the id {job_id} ({choices})", "choose one with --cluster or --started")
-    return Job.objects.filter(id=matches[0].id)
+    job = matches[0]
+    if job.display_id.startswith(f"{job_id}_"):  # an array's last task has the array's own number
+        raise UserError(
+            f"Job {job_id} is an array", f"name one task, such as {job.display_id}, or refund from the jobs list"
+        )
+    return Job.objects.filter(id=job.id)
 
 
 def _store(account: str, charges: list[Charge], reason: str, actor: str) -> Adjustment:
