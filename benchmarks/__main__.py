@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks import timing
 
-NAMES = ("cluster", "scale", "history", "growth", "imports")
+NAMES = ("cluster", "scale", "history", "growth", "imports", "statements")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -25,13 +25,15 @@ def run() -> None:
         compare(f"{name}, a million jobs over 100,000", took, small[name], 2)
 
 
+def add_jobs(database: str, jobs: int, start: int, days: int) -> None:
+    variables = f"\\set jobs {jobs}\n\\set start {start}\n\\set hours {days * 24}\n"
+    sql(database, variables + Path(__file__).with_suffix(".sql").read_text())
+
+
 def measure(jobs: int) -> dict[str, float]:
     with installed(engine="postgres") as product:
         database = product.env["SLURM_JOB_METRICS_DATABASE_URL"]
-        sql(
-            database,
-            f"\\set jobs {jobs}\n\\set start {END - 365 * DAY}\n{Path(__file__).with_suffix('.sql').read_text()}",
-        )
+        add_jobs(database, jobs, END - 365 * DAY, days=365)
         record(
             f"rolling up a year of {jobs:,} jobs, seconds", seconds(lambda: product.run("shell", "--command", UPKEEP))
         )

@@ -1,11 +1,11 @@
--- A year of finished jobs, written straight into the ledger's tables: 400 users in 60 accounts on 512 nodes.
+-- Some hours of finished jobs, written straight into the ledger's tables: 400 users in 60 accounts on 512 nodes.
 -- Jobs take 1 or 2 hours; one in 200 takes 30, so that some cross days.
 CREATE TEMP TABLE made AS
 SELECT n AS id, (1000 + n)::text AS raw_id, u, 1 + n % 4 AS gpus, (n * 37 % 100) / 100.0 AS use,
        'g' || n * 7 % 512 AS node, hours, first, first + hours * 3600 AS last
 FROM generate_series(1, :jobs) AS n,
      LATERAL (SELECT abs(hashint4(n)) % 400 AS u, CASE WHEN n % 200 = 0 THEN 30 ELSE 1 + n % 2 END AS hours,
-                     :start + (n::bigint * (365 * 24 - 30) / :jobs) * 3600 AS first) AS more;
+                     :start + (n::bigint * (:hours - 30) / :jobs) * 3600 AS first) AS more;
 
 INSERT INTO gpustats_job (
   id, raw_id, display_id, cluster, label, name, "user", account, partition, qos, state, nodes, model,

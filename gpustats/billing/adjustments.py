@@ -34,7 +34,7 @@ def adjust(account: str, amount: str, reason: str, actor: str, last_id: int | No
         twins = Adjustment.objects.filter(account=account, cents=cents, description=reason, actor=actor)
         if last_id is not None and (twin := twins.filter(id__gt=last_id).first()):
             return cast(Adjustment, twin)
-        return store(account, cents, reason, actor)
+        return store(account, cents, settings.CURRENCY, reason, actor)
 
 
 def newest_id() -> int:
@@ -53,14 +53,16 @@ def clean_reason(reason: str) -> str:
     return reason
 
 
-def store(account: str, cents: int, description: str, actor: str, charges: Sequence[Charge] = ()) -> Adjustment:
+def store(
+    account: str, cents: int, currency: str, description: str, actor: str, charges: Sequence[Charge] = ()
+) -> Adjustment:
     """Stores and logs an adjustment that has been checked. Needs the ledger's lock."""
     adjustment = Adjustment(
         time=time.time(),
         actor=actor,
         account=account,
         cents=cents,
-        currency=settings.CURRENCY,
+        currency=currency,
         description=description,
         charge_count=len(charges),
     )

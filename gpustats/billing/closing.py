@@ -66,8 +66,10 @@ def close(month: str, actor: str, force: bool = False, shown_total: str | None =
             raise Incomplete(month, obstacles)
 
         accounts = drafts.accounts_of(lines)
-        for row in [*accounts, *omissions]:
-            row.statement = statement
+        for account in accounts:
+            account.statement = statement
+        for omission in omissions:
+            omission.statement = statement
         StatementAccount.objects.bulk_create(accounts)
         Omission.objects.bulk_create(omissions)
         log.record(actor, "statement close", f"{month}: {total} {statement.currency}{', forced' if obstacles else ''}")

@@ -11,7 +11,7 @@ from gpustats.billing.months import Period
 from gpustats.billing.usage import Unbilled
 from gpustats.ledger import bulk
 from gpustats.ledger.ingest import progress, slurm
-from gpustats.ledger.models import Hold, Hour
+from gpustats.ledger.models import Hold
 from gpustats.lib import times
 from jobs.models import Run
 
@@ -20,26 +20,16 @@ MOST_JOBS_NAMED = 10
 
 def of_sources(period: Period) -> Iterator[Omission]:
     """Yields an omission for each configured source that has not been read to the period's end."""
-    if settings.PROMETHEUS_URL and not _is_captured(period):
-        yield _unread("Prometheus", progress.captured_until(), "run `gpustats backfill`, or let capture catch up")
+    if settings.PROMETHEUS_URL:
+        yield from _unread("Prometheus", progress.reach(), period, "run `gpustats capture` or `gpustats backfill`")
     if settings.SLURM_SOURCE:
-        read_until = slurm.read_until()
-        if read_until is None or read_until < period.end:
-            yield _unread("Slurm", read_until, "run `gpustats sync-jobs`")
+        yield from _unread("Slurm", slurm.source_read_until(), period, "run `gpustats sync-jobs`")
 
 
-def _is_captured(period: Period) -> bool:
-    if (progress.captured_until() or 0) >= period.end:
-        return True
-    # Backfills move no cursor, and may leave out the months between them.
-    hours = Hour.objects.filter(start__gt=period.start - HOUR, start__lt=period.end).values_list("start", "read_until")
-    read_seconds = sum(max(min(until, period.end) - max(start, period.start), 0) for start, until in hours)
-    return read_seconds >= period.end - period.start
-
-
-def _unread(source: str, read_until: float | None, fix: str) -> Omission:
-    how_far = f"has been read only until {times.iso(read_until)}" if read_until else "has not been read"
-    return Omission(account=None, text=f"{source} {how_far}, so jobs may be missing", fix=fix)
+def _unread(source: str, read_until: float | None, period: Period, fix: str) -> Iterator[Omission]:
+    if read_until is None or read_until < period.end:
+        how_far = f"has been read only until {times.iso(read_until)}" if read_until else "has not been read"
+        yield Omission(account=None, text=f"{source} {how_far}, so jobs may be missing", fix=fix)
 
 
 def of_unbilled(month: str, unbilled: Unbilled) -> Iterator[Omission]:

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from django.conf import settings
 from django.db.models import QuerySet
 
 from gpustats.billing import adjustments, corrections, money, refunded, usage
 from gpustats.billing.lines import Charge, counted, digest, in_time_order, merged_job_ids, read_charges
-from gpustats.billing.models import Adjustment, LineCharge
+from gpustats.billing.models import LineCharge
 from gpustats.billing.months import Calendar, Period
 from gpustats.ledger import bulk, job_search, lock
 from gpustats.ledger.consistency import one_state
@@ -35,6 +36,7 @@ class Candidate:
 class Plan:
     """What a refund would credit. Amounts are positive."""
 
+    currency: str  # the site's, unless a part was billed in an earlier one
     charges: dict[str, list[Charge]] = field(default_factory=dict)  # by the account that paid
     already_refunded: int = 0  # this and the next two count the jobs that are skipped
     running: int = 0
@@ -84,12 +86,14 @@ def plan(jobs: QuerySet[Job]) -> Plan:
         refunded_ids = refunded.among(candidates)
         unrefunded = [job for job in candidates if job.job_id not in refunded_ids]
         ended = [job for job in unrefunded if job.closed_at is not None]
-        refund_plan = Plan(already_refunded=len(refunded_ids), running=len(unrefunded) - len(ended))
+        refund_plan = Plan(settings.CURRENCY, already_refunded=len(refunded_ids), running=len(unrefunded) - len(ended))
 
         calendar = Calendar()
         first_closed_month = min(calendar.closed, default="")
         for month, account, charge in _charges(ended, calendar):
             refund_plan.charges.setdefault(account, []).append(charge)
+            if calendar.currency(month) != settings.CURRENCY:
+                refund_plan.currency = calendar.currency(month)
             if month < first_closed_month:
                 refund_plan.cents_before_statements += charge.cents
     refund_plan.without_cost = len(ended) - refund_plan.job_count
@@ -109,7 +113,7 @@ def refund(jobs: QuerySet[Job], reason: str, actor: str, shown_digest: str | Non
         if shown_digest not in (None, refund_plan.digest):
             raise UserError("The jobs or their cost have changed, so nothing was refunded", "check the total again")
         for account, charges in sorted(refund_plan.charges.items()):
-            _store(account, charges, reason, actor)
+            _store(account, charges, refund_plan.currency, reason, actor)
     return refund_plan
 
 
@@ -138,12 +142,12 @@ def find_job(job_id: str, cluster: str | None = None, start: float | None = None
     return Job.objects.filter(id=job.id)
 
 
-def _store(account: str, charges: list[Charge], reason: str, actor: str) -> Adjustment:
+def _store(account: str, charges: list[Charge], currency: str, reason: str, actor: str) -> None:
     credits = [charge.reversed() for charge in sorted(charges, key=in_time_order)]
     job_count = len({charge.job_id for charge in credits})
     subject = f"job {credits[0].display_id}" if job_count == 1 else counted(job_count, "job")
     cents = sum(charge.cents for charge in credits)
-    return adjustments.store(account, cents, f"{reason} (refund of {subject})", actor, credits)
+    adjustments.store(account, cents, currency, f"{reason} (refund of {subject})", actor, credits)
 
 
 def _charges(jobs: list[Candidate], calendar: Calendar) -> Iterator[tuple[str, str, Charge]]:
@@ -163,7 +167,7 @@ def _charges(jobs: list[Candidate], calendar: Calendar) -> Iterator[tuple[str, s
 
 def _charges_by_account(period: Period, accounts: set[str], job_ids: set[int]) -> dict[str, list[Charge]]:
     """Returns some jobs' charges today. Their odd cents depend on the other jobs of their lines."""
-    by_account = defaultdict(list)
+    by_account: dict[str, list[Charge]] = defaultdict(list)
     if job_ids:
         for line, charges in usage.of_period(period, usage.prices_in(period), accounts).lines:
             by_account[line.account] += [charge for charge in charges if charge.job_id in job_ids]

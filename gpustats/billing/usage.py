@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from decimal import Decimal
 from functools import cache
-from importlib import metadata
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -56,12 +55,7 @@ def version(period: Period, prices: PriceList) -> str:
     """Returns a name for all that a period's cost depends on. While it stays the same, so does the cost."""
     columns = [field.attname for field in Price._meta.concrete_fields]
     in_effect = [[getattr(price, name) for name in columns] for since, price in prices.prices if since < period.end]
-    return digest(_release(), rollups.RULES_VERSION, period, in_effect, lock.changes_until(period.end))
-
-
-@cache
-def _release() -> str:
-    return metadata.version("slurm-gpustats")
+    return digest(rollups.RULES_VERSION, period, in_effect, lock.changes_until(period.end))
 
 
 def of_period(period: Period, prices: PriceList, accounts: Collection[str] | None = None) -> Usage:

@@ -38,9 +38,8 @@ def read(*, has_live_values: bool = True) -> Freshness:
         return Freshness(causes=[] if has_live_values else [_no_live_values(None)])
 
     tasks = {task.name: task for task in Task.objects.filter(name__in=["capture", slurm.TASK_NAME], runs__gt=0)}
-    state = lock.state()
-    is_capturing = state.cursor is not None
-    read_until = progress.captured_until() if is_capturing else state.horizon
+    is_capturing = lock.state().cursor is not None
+    read_until = progress.reach()
     gpus_until = min(read_until, time.time()) if read_until else None
 
     slurm_cause = None

@@ -69,7 +69,7 @@ def test_a_refund_covers_every_month_and_account_of_a_job_once():
     close("2025-04")
     assert amounts("2025-04", kind="adjustment") == [("1", "-1800.00"), ("1", "-10.00"), ("1", "-5.00")]
     assert lines("2025-04", "adjustment")[0]["description"] == "faulty node (refund of job 1)"
-    with pytest.raises(UserError, match="already been refunded"):
+    with pytest.raises(UserError, match="already refunded"):
         refund("1")
 
 
@@ -92,11 +92,11 @@ def test_many_jobs_are_refunded_after_their_total_is_seen():
     on_node = Job.objects.filter(nodes=",bad,")
     plan = refunds.plan(on_node)
     assert (plan.total, plan.job_count, plan.already_refunded, plan.running, plan.without_cost) == ("0.50", 12, 1, 1, 1)
-    with pytest.raises(UserError, match=r"The total is now 0\.50"):
-        refunds.refund(on_node, "faulty node", "tester", expected_total="0.48")
-    refunds.refund(on_node, "faulty node", "tester", expected_total="0.50")
+    with pytest.raises(UserError, match="have changed"):
+        refunds.refund(on_node, "faulty node", "tester", shown_digest=refunds.plan(Job.objects.all()).digest)
+    refunds.refund(on_node, "faulty node", "tester", shown_digest=plan.digest)
     assert totals("2025-03") == {"physics": "0.00", "vision": "5.00"}
-    with pytest.raises(UserError, match="13 jobs have already been refunded"):
+    with pytest.raises(UserError, match="13 jobs already refunded"):
         refunds.refund(on_node, "faulty node", "tester")
 
 
@@ -118,7 +118,7 @@ def test_a_job_is_not_refunded_again_after_a_merge():
     assert refund("1", start=MARCH + 20 * DAY).total == "5.00"
     run(1, MARCH, 1, state="REQUEUED")
     assert JobAlias.objects.exists()
-    with pytest.raises(UserError, match="already been refunded"):
+    with pytest.raises(UserError, match="already refunded"):
         refund("1")
 
 
@@ -153,3 +153,12 @@ def test_a_refund_says_what_no_statement_has_billed():
     close("2025-03")
     plan = refunds.plan(Job.objects.all())
     assert (plan.cents, plan.cents_before_statements) == (1000, 500)
+
+
+def test_a_refund_keeps_the_currency_that_was_billed(settings):
+    run(1, MARCH, 2)
+    close("2025-03")
+    settings.CURRENCY = "EUR"
+    refund("1")
+    with pytest.raises(UserError, match="is in USD, and is not converted to EUR"):
+        close("2025-04")

@@ -8,7 +8,7 @@ from django.contrib import admin
 
 from gpustats.billing import accounts, closing, money, months, names
 from gpustats.billing.models import Line, LineCharge, LogEntry, Omission, Statement, StatementAccount
-from gpustats.ledger.models import Hour, Price, State
+from gpustats.ledger.models import Price, State
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 from gpustats.reports import statement_jobs, statements
@@ -192,7 +192,7 @@ def test_a_refusal_gives_every_reason_and_force_says_what_was_left_out(settings)
     assert statement("2025-03")["total"] == "4.00"
     assert statement("2025-03")["leftOut"] == [
         "Prometheus has not been read, so jobs may be missing.",
-        "Slurm has been read only until 2025-03-01T04:00:00Z, so jobs may be missing.",
+        "Slurm has not been read, so jobs may be missing.",
         "Runaway jobs of account physics (3) have no believable end. They are billed as recorded.",
         "2.00 GPU-hours of account physics in 2025-03 have no price, and are not billed.",
         "3.00 device-hours of account vision in 2025-03 are of unknown size, and are not billed.",
@@ -209,11 +209,12 @@ def test_a_site_with_no_prices_is_not_billed_as_free():
 def test_sources_that_are_read_to_the_end_are_in_nobodys_way(settings):
     settings.PROMETHEUS_URL, settings.SLURM_SOURCE = "http://prometheus.invalid", "sacct"
     Cluster.objects.create(name="hpc", synced_until=MAY)
-    State.objects.update_or_create(pk=1, defaults={"horizon": APRIL})
-    hours = [FEBRUARY, *range(MARCH, APRIL, HOUR)]  # two backfills, with a gap between them
-    Hour.objects.bulk_create(Hour(start=start, read_until=start + HOUR) for start in hours)
+    State.objects.update_or_create(pk=1, defaults={"cursor": APRIL, "horizon": APRIL})
     close("2025-03")
-    with pytest.raises(closing.Incomplete, match="Prometheus"):
+    with pytest.raises(closing.Incomplete, match="Prometheus has been read only until 2025-04-01T00:00:00Z"):
+        close("2025-04")
+    settings.PROMETHEUS_URL, settings.SLURM_CLUSTERS = "", ["hpc", "edge"]
+    with pytest.raises(closing.Incomplete, match="Slurm has not been read"):
         close("2025-04")
 
 

@@ -31,6 +31,12 @@ def captured_until() -> int | None:
     return min(last_hour.read_until, state.horizon)
 
 
+def reach() -> int | None:
+    """Returns how far capture has come or, at a site that only backfills, the latest time that was read."""
+    state = lock.state()
+    return (state.horizon or None) if state.cursor is None else captured_until()
+
+
 def take_back_future(now: int, changes: Changes) -> None:
     """Marks as unread what was read while a clock was ahead.
 

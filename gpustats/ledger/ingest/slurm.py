@@ -1,5 +1,6 @@
 """Stores Slurm's records under the ledger's lock, and links them to the measurements."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,7 @@ from jobs.record import Record
 from jobs.store import Tally
 
 TASK_NAME = "slurm"
+BACKFILLED_UNTIL = "slurm_backfilled_until"  # a key of `State.basis`
 
 
 def on_schedule() -> Tally:
@@ -32,8 +34,11 @@ def on_schedule() -> Tally:
 def fetch_range(start: float, end: float) -> Tally:
     """Stores Slurm's records of a past range."""
     require_history()
+    until = int(min(end, time.time()))
     with _linked() as tally:
         _sync(tally).between(int(start), int(end))
+    with lock.writing() as state:
+        state.basis[BACKFILLED_UNTIL] = max(state.basis.get(BACKFILLED_UNTIL, 0), until)
     return tally
 
 
@@ -59,6 +64,14 @@ def read_until() -> int | None:
     linked_runs = Run.objects.filter(change=Run.Change.NONE)
     last_seen_at: int | None = linked_runs.aggregate(last=Max("seen_at"))["last"]
     return last_seen_at
+
+
+def source_read_until() -> int | None:
+    """Returns how far the configured source has been read, on the cluster that is furthest behind. No file counts."""
+    cursors = dict(Cluster.objects.exclude(synced_until=None).values_list("name", "synced_until"))
+    backfilled_until = lock.state().basis.get(BACKFILLED_UNTIL, 0)
+    reach = [cursors.get(name) or backfilled_until for name in settings.SLURM_CLUSTERS or cursors]
+    return min(reach, default=backfilled_until) or None
 
 
 def _sync(tally: Tally) -> sync.Sync:

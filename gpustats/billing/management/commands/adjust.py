@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.conf import settings
 from django.core.management.base import CommandParser
 
 from gpustats.billing import adjustments, log, money, months, refunds
@@ -41,7 +40,7 @@ class Command(command.Command):
     def _refund(self, job_id: str, cluster: str | None, start: float | None, reason: str) -> None:
         plan = refunds.refund(refunds.find_job(job_id, cluster, start), reason, log.command_actor())
         for account, cents in plan.cents_by_account.items():
-            self.stdout.write(f"{account or 'No account'}: {money.text(-cents)} {settings.CURRENCY} for job {job_id}")
+            self.stdout.write(f"{account or 'No account'}: {money.text(-cents)} {plan.currency} for job {job_id}")
         if plan.cents_before_statements:
-            amount = f"{money.text(plan.cents_before_statements)} {settings.CURRENCY}"
+            amount = f"{money.text(plan.cents_before_statements)} {plan.currency}"
             self.stdout.write(f"Of that, {amount} is from before the first closed month, so no statement billed it.")
