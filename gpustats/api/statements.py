@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from django.http import HttpResponseBase
+from django.urls import path
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -87,3 +88,10 @@ def _csv(
 ) -> HttpResponseBase:
     name = statement_csv.file_name(name, asked.get("account"))
     return csv_download(name, columns, rows, for_spreadsheet=bool(asked.get("spreadsheet")))
+
+
+urlpatterns = [
+    path("api/v1/statements", StatementListView.as_view()),
+    path("api/v1/statements/<str:month>", StatementView.as_view(), name="api-statement"),
+    path("api/v1/statements/<str:month>/jobs", StatementJobsView.as_view(), name="api-statement-jobs"),
+]
