@@ -22,6 +22,7 @@ from gpustats.access.callers import Caller
 from gpustats.access.signin import ProxyHeaderMiddleware
 from gpustats.accounting.levels import LEVELS
 from gpustats.reports.errors import Problem, describe, require_history
+from gpustats.reports.statement_overview import has_billing
 
 CALLER_KEY = "gpustats.caller"  # in request.META
 SECTIONS = {
@@ -126,6 +127,7 @@ def _menu(caller: Caller) -> list[MenuLink]:
         ("jobs", "GPU Analysis", settings.HISTORY_ENABLED),
         ("nodes", "Nodes", True),
         ("usage", "Usage", settings.HISTORY_ENABLED),
+        ("statements", "Billing", settings.HISTORY_ENABLED and has_billing(caller)),
         ("status", "Status", caller.is_admin),
         ("admin:index", "Admin", caller.is_admin),
     ]

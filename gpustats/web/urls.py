@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.urls import path, register_converter
+from django.urls import include, path, register_converter
 from django.urls.converters import StringConverter
 
 from gpustats.web.views import (
@@ -40,6 +40,7 @@ urlpatterns = [
     path("waits", waits.waits_page, name="waits"),
     path("prices", prices.price_list, name="prices"),
     path("billing-log", billing_log.billing_log, name="billing-log"),
+    path("", include("gpustats.web.statement_urls")),
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
     path("password", signin.change_password, name="password"),

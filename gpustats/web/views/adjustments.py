@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -89,7 +88,7 @@ def refund(request: HttpRequest, caller: Caller) -> HttpResponse:
         except UserError as error:
             form.add_error(None, str(error))
         else:
-            return _entered(request, f"Refunded {plan.total} {settings.CURRENCY} for {counted(plan.job_count, 'job')}")
+            return _entered(request, f"Refunded {plan.total} {plan.currency} for {counted(plan.job_count, 'job')}")
     filters = {name: values for name, values in params.given(request.GET).items() if name not in NOT_FILTERS}
     context = {"form": form, "ids": listed_ids, "filters": filters, **_preview(refunds.plan(jobs))}
     return render(request, "statements/refund.html", context, status=400 if form.errors else 200)
