@@ -172,7 +172,7 @@ class FormatParams(Params):
 
 
 class UsageParams(FilterParams, FormatParams):
-    by = serializers.ChoiceField(list(KEYS), default="account")
+    by = serializers.ChoiceField([*KEYS, "department"], default="account")
 
 
 class CapacityParams(RangeParams, FormatParams):

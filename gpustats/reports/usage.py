@@ -18,7 +18,7 @@ from gpustats.ledger.consistency import one_state
 from gpustats.ledger.ingest import progress, slurm
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
-from gpustats.ledger.usage import totals
+from gpustats.ledger.usage import departments, totals
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.grouping import CALENDAR_KEYS, Line
 from gpustats.lib import times
@@ -70,6 +70,8 @@ class DayHours(NamedTuple):
 
 def read_lines(caller: Caller, chosen: JobFilter, by: str) -> Lines:
     """Returns the unrounded sums of the chosen jobs that the caller may see."""
+    if by == "department":
+        return departments.usage(scope_of(caller), chosen)
     try:
         return totals.usage(scope_of(caller), chosen, by)
     except totals.RangeTooLong as error:

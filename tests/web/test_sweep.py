@@ -25,6 +25,7 @@ from gpustats.ledger.scope import EVERYTHING
 from gpustats.ledger.usage import totals
 from gpustats.ledger.usage.grouping import KEYS
 from tests.support import ledger
+from tests.support.accounts import set_budget
 from tests.support.cluster import Run, publish
 
 pytestmark = pytest.mark.slow
@@ -71,7 +72,7 @@ QUERIES = [
     "fold=true",
     "search=work&finding=any",
     "from=7d&ordering=account",
-    *(f"by={by}&from=7d{suffix}" for by in KEYS for suffix in ("", "&format=csv")),
+    *(f"by={by}&from=7d{suffix}" for by in (*KEYS, "department") for suffix in ("", "&format=csv")),
     *(f"job_id={raw_id}" for raw_id in RAW_IDS),
     *(f"name={node}" for node in NODES),
 ]
@@ -99,6 +100,8 @@ def site(db):
             ledger.record(seed.raw_id, run.start, None, seed.node, seen_at=now, **names)
     reviews.catch_up()
     Price.objects.create(per_gpu_hour="977.31", since=date(2020, 1, 1))
+    for account in ACCOUNTS:
+        set_budget(account, 100_000, "money", date(2020, 1, 1), date(2199, 1, 1))
     Grant.objects.create(user_name="grantee", account="grantedaccount")
     User.objects.create(username="otherperson")
     token_of("tokenholder", "user")
@@ -138,6 +141,7 @@ def fillers(path):
             "slurm_id": RAW_IDS,
             "array_id": RAW_IDS,
             "name": NODES,
+            "account": sorted(ACCOUNTS),
             "month": [month],
         }
     models = admin.site._registry

@@ -27,7 +27,7 @@ ROLLED_UP = [by for by in KEYS if by != "job"]
 DAY_SETTLED_AFTER_SECONDS = 3600  # by when a day's last hour has been settled
 SHORTEST_DAY_SECONDS = 23 * 3600  # when clocks go forward
 MOST_DAYS = 3700
-RULES_VERSION = 4  # raise it when the same facts come to give other sums
+RULES_VERSION = 5  # raise it when the same facts come to give other sums
 NO_PREVIOUS_DAY = -1
 
 # Says that a job has time in a line: (by, key, job id), such as ("account", "physics", 7).

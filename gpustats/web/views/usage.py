@@ -1,5 +1,6 @@
 """GPU time and cost by account, user or another key, under a chart of the days."""
 
+from collections import defaultdict
 from dataclasses import fields, replace
 from datetime import date, timedelta
 from typing import Any, NamedTuple
@@ -17,9 +18,11 @@ from gpustats.web import charts, inputs, ranges
 from gpustats.web.pages import history_page
 from gpustats.web.range_form import RangeForm
 from gpustats.web.templatetags.figures import link
+from jobs import accounts
 
 GROUPS = {
     "account": "Account",
+    "department": "Department",
     "user": "User",
     "partition": "Partition",
     "model": "GPU model",
@@ -81,7 +84,7 @@ def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict
     largest, rest = usage.split_largest(lines, MOST_ROWS)
     total = usage.total(lines)
     total["jobs"] = usage.count_jobs(caller, chosen, lines)
-    context = {
+    context: dict[str, Any] = {
         "scope": scope,
         "heading": GROUPS[by],
         "usage": usage.shape_of_lines(day_lines, "day"),
@@ -92,11 +95,25 @@ def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict
         "total": total,
         "has_cost": total["cost"] is not None or bool(total["unpricedGpuHours"]),
     }
+    if by == "department":
+        names_by_department = _accounts_by_department(usage.read_lines(caller, chosen, "account"))
+        for row in context["rows"]:
+            names = names_by_department[row["key"]]
+            row["url"] = link("usage", scope, account=names, by="account") if len(names) <= params.MOST_VALUES else ""
     if nodes := filters.get("node"):
         node_lines = lines if by == "node" else usage.read_lines(caller, chosen, "node")
         context["nodes"] = ", ".join(nodes)
         context["node_share"] = usage.node_share(node_lines, nodes)
     return context
+
+
+def _accounts_by_department(account_lines: usage.Lines) -> dict[str, list[str]]:
+    """Returns the accounts as a URL names them."""
+    tree = accounts.load()
+    names = defaultdict(list)
+    for account in sorted(account_lines):
+        names[tree.department_of(account)].append(account or "-")
+    return names
 
 
 def _drill_down(scope: dict[str, Any], by: str, key: str, period: ranges.Range) -> str:
