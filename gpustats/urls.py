@@ -9,7 +9,6 @@ from gpustats.web import pages, slashes
 urlpatterns = [
     path("", include("gpustats.api.urls")),
     path("", include("gpustats.api.statements")),
-    path("", include("gpustats.web.account_urls")),
     path("", include("gpustats.web.urls")),
 ]
 
