@@ -1,6 +1,6 @@
 from django.urls import path
 
-from gpustats.api import gpu, health, jobs, login, logs, metrics, node, report, running, schema, usage, waits
+from gpustats.api import arrays, gpu, health, jobs, login, logs, metrics, node, report, running, schema, usage, waits
 
 urlpatterns = [
     path("api/gpu", gpu.GpuView.as_view()),
@@ -11,6 +11,7 @@ urlpatterns = [
     path("api/v1/jobs/<int:id>/timeline", jobs.TimelineView.as_view(), name="api-timeline"),
     path("api/v1/jobs/<int:id>/log", logs.LogView.as_view()),
     path("api/v1/jobs/<int:id>/log-files", logs.LogFilesView.as_view()),
+    path("api/v1/arrays/<int:array_id>", arrays.ArrayView.as_view()),
     path("api/v1/running", running.RunningView.as_view()),
     path("api/v1/usage", usage.UsageView.as_view(), name="api-usage"),
     path("api/v1/capacity", usage.CapacityView.as_view()),

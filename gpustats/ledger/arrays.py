@@ -88,7 +88,7 @@ def has_task(tasks: QuerySet[Job], display_id: str) -> bool:
     return False
 
 
-def with_row_keys(jobs: QuerySet[Job]) -> QuerySet[Job]:
+def with_row_keys(jobs: QuerySet[Job]) -> QuerySet[Any]:
     """Gives each job a `row_key` that only the tasks of one array share."""
     same_array = Job.objects.filter(
         array_id=OuterRef("array_id"),

@@ -19,6 +19,7 @@ from gpustats.reports.common_findings import CommonFinding
 from gpustats.reports.costs import costs, unpriced_hours
 from gpustats.reports.errors import Problem
 from gpustats.reports.jobs import JobShape, Totals, job_shapes
+from gpustats.reports.waiting import Waiting, why_waiting
 
 WORST_TASKS = 10
 BAND_POINTS = 10  # of utilization
@@ -53,6 +54,7 @@ class ArrayShape(TypedDict):
     tasks: int
     isCountExact: bool
     states: dict[str, int]
+    waiting: Waiting | None  # why the next tasks wait
     totals: Totals
     utilization: Spread
     findings: list[CommonFinding]
@@ -110,6 +112,7 @@ def summary(task: Job, scope: Scope = EVERYTHING) -> ArrayShape:
         "tasks": sum(sums.states.values()),
         "isCountExact": sums.is_count_whole,
         "states": sums.states,
+        "waiting": _why_waiting(tasks),
         "totals": _totals(sums),
         "utilization": _spread(tasks),
         "findings": common_findings.of_array(tasks, scope),
@@ -139,6 +142,11 @@ def as_one_job(task: JobShape, sums: arrays.Sums) -> Row:
         "totals": _totals(sums),
         "array": {"tasks": sum(sums.states.values()), "states": sums.states},
     }
+
+
+def _why_waiting(tasks: QuerySet[Job]) -> Waiting | None:
+    next_tasks = list(tasks.filter(state="PENDING").order_by("start", "id")[:1])
+    return next(iter(why_waiting(next_tasks).values()), None)
 
 
 def _totals(sums: arrays.Sums) -> Totals:

@@ -10,7 +10,7 @@ from gpustats.access.callers import Caller, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.devices import Device
 from gpustats.accounting.doubts import Doubt
-from gpustats.accounting.findings.kinds import TITLES, Finding
+from gpustats.accounting.findings.kinds import ALL_TITLES, TITLES
 from gpustats.accounting.grid import MEANS, means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
@@ -22,7 +22,7 @@ from gpustats.ledger.timelines import DeviceSeries, JobTimeline
 from gpustats.ledger.usage.amounts import Amounts
 from gpustats.ledger.usage.totals import amounts_by_job
 from gpustats.lib import times
-from gpustats.reports import job_events, job_spec, params
+from gpustats.reports import advice, job_events, job_spec, params
 from gpustats.reports.costs import Costs, costs, unpriced_hours
 from gpustats.reports.errors import Problem
 from gpustats.reports.waiting import Waiting, why_waiting
@@ -60,6 +60,7 @@ class FindingShape(TypedDict):
     message: str
     advice: str
     gpuHours: float
+    sbatchLines: list[str]
 
 
 class JobShape(TypedDict):
@@ -206,7 +207,7 @@ def detail(job: Job, timeline: JobTimeline, caller: Caller | None = None) -> Det
         **shape,
         "devices": [device_shape(series) for series in timeline.devices],
         "runs": [run_shape(run) for run in runs],
-        "findings": [finding_shape(finding) for finding in reviews.findings(job)],
+        "findings": [finding_shape(advised) for advised in advice.of_job(job, reviews.findings(job))],
         "spec": job_spec.spec(caller, job, runs),
         "waiting": why_waiting([job]).get(job.id),
         "events": job_events.events(runs),
@@ -251,13 +252,15 @@ def _whole_job_ids(jobs: list[Job]) -> list[int]:
     return [job.id for job in jobs if not job.is_part]
 
 
-def finding_shape(finding: Finding) -> FindingShape:
+def finding_shape(advised: advice.Advised) -> FindingShape:
+    finding = advised.finding
     return {
         "code": finding.code,
-        "title": TITLES[finding.code],
+        "title": ALL_TITLES[finding.code],
         "message": finding.message,
         "advice": finding.advice,
         "gpuHours": figures.hours(finding.gpu_seconds),
+        "sbatchLines": advised.sbatch_lines,
     }
 
 

@@ -14,10 +14,13 @@ BAR_CHARACTERS = 30
 ARRAY_OR_TASK = re.compile(r"0*(?P<array>[0-9]{1,18})(?:_(?P<task>[0-9]{1,10}))?")
 
 
-def find(source: Source, job_id: str, cluster: str | None, jobs: list[Shape]) -> Shape | None:
-    """Returns the array that an id stands for, unless one of `jobs`, which have that id, is meant."""
+def find(source: Source, job_id: str, cluster: str | None) -> Shape | None:
+    """Returns the array that an id stands for, or None if it means one job, or nothing."""
     parts = ARRAY_OR_TASK.fullmatch(job_id)
-    if not parts or (parts["task"] and jobs):
+    if not parts:
+        return None
+    jobs = source.get("jobs", job_id=job_id, cluster=cluster)["results"]
+    if parts["task"] and jobs:
         return None
     rows = source.get("jobs", array=parts["array"], cluster=cluster, fold="true")["results"]
     arrays = [row for row in rows if "array" in row]  # an older server ignores both parameters
@@ -42,6 +45,9 @@ def facts(array: Shape) -> Iterator[tuple[str, Cell]]:
     states = ", ".join(f"{count} {state}" for state, count in array["states"].items())
     at_least = "" if array["isCountExact"] else "at least "
     yield "Tasks", f"{at_least}{array['tasks']}: {states}"
+    if waiting := array["waiting"]:
+        yield "Why they wait", waiting["message"]
+        yield "What to do", waiting["advice"]
     yield "Submitted", screen.when(array["submit"])
     yield "Utilization", screen.utilization(array["totals"]["avgUtilization"])
     spread = array["utilization"]

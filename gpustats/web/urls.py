@@ -3,6 +3,7 @@ from django.urls import include, path, register_converter
 from django.urls.converters import StringConverter
 
 from gpustats.web.views import (
+    array,
     billing_log,
     cancel,
     job,
@@ -31,6 +32,7 @@ urlpatterns = [
     path("", overview.overview, name="overview"),
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/<int:our_id>", job.detail, name="job"),
+    path("jobs/<int:our_id>/array", array.detail, name="array"),
     path("jobs/<int:our_id>/hosts", job.hosts, name="job-hosts"),
     path("jobs/<int:our_id>/log", job_log.tail, name="job-log"),
     path("jobs/<int:our_id>/cancel", cancel.cancel, name="job-cancel"),

@@ -185,5 +185,5 @@ def test_a_large_array_takes_no_more_queries_and_little_memory():
         assert array()["tasks"] == 53_000
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(many) == len(few) <= 16
+    assert len(many) == len(few) <= 18
     assert peak_bytes < 4e6

@@ -39,7 +39,7 @@ def low_coverage(job: figures.JobSums, limits: Thresholds) -> Finding | None:
     return Finding(
         "low-coverage",
         f"Only {job.device_seconds / job.held_seconds:.0%} of the GPU time was measured, so its use is not judged.",
-        "There is nothing to change in the job. An admin can find the cause with `gpustats doctor`.",
+        "That is not the job's doing. An admin can find the cause with `gpustats doctor`.",
         0,
     )
 

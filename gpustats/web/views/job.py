@@ -7,15 +7,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.vary import vary_on_headers
 
-from gpustats.access.callers import Caller
+from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting.gpu_models import PEAK_PRECISION
-from gpustats.ledger import job_search
+from gpustats.ledger import arrays, job_search
 from gpustats.ledger.models import Job
-from gpustats.reports import job_runs, jobs, params, prices
+from gpustats.reports import job_runs, jobs, params, prices, slurm_ids
 from gpustats.reports.errors import Problem
 from gpustats.telemetry import hosts as host_series
 from gpustats.telemetry.client import PrometheusError
-from gpustats.web import charts
+from gpustats.web import array_rows, charts
 from gpustats.web.pages import history_page, is_htmx
 from gpustats.web.views import cancel, job_log
 from gpustats.web.views.jobs import table
@@ -47,6 +47,7 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     context: dict[str, Any] = {
         "job": shape,
         "label": job.label,
+        "array_id": job.array_id,
         "phases": job_runs.phases(job, runs),
         "cpu": job_runs.cpu_use(runs),
         "fullest_run": _fullest_run(shape["runs"]),
@@ -107,12 +108,16 @@ class SlurmIdParams(params.ClusterParams):
 
 @history_page
 def by_slurm_id(request: HttpRequest, caller: Caller, slurm_id: str) -> HttpResponse:
-    """Redirects to the newest job with Slurm's id, or offers a choice if several clusters have one."""
-    asked = SlurmIdParams.read(request.GET.dict() | {"job_id": slurm_id})
-    newest_by_cluster = {job.cluster: job for job in jobs.matching(caller, asked).order_by("start")}
-    choices = list(newest_by_cluster.values())
+    """Redirects to the newest job or array with Slurm's id, or offers a choice if several clusters have one."""
+    asked = SlurmIdParams.read(request.GET.dict() | {"job_id": slurm_ids.without_range(slurm_id)})
+    scope = scope_of(caller)
+    visible = scope.jobs()
+    choices = slurm_ids.meanings(visible, asked["job_id"], asked.get("cluster"))
     if not choices:
         raise Problem(404, f"There is no GPU job {asked['job_id']} that you may see. A new job appears within minutes.")
     if len(choices) == 1:
-        return redirect("job", choices[0].id)
-    return render(request, "job_choice.html", {"slurm_id": asked["job_id"], **table(choices)})
+        return redirect("array" if choices[0].is_array else "job", choices[0].job.id)
+    context = table([choice.job for choice in choices])
+    array_by_job = {job.id: arrays.sums_of(job, visible, scope) for job, is_array in choices if is_array}
+    array_rows.show_as_arrays(context["jobs"], array_by_job)
+    return render(request, "job_choice.html", {"slurm_id": asked["job_id"], **context})

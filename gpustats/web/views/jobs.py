@@ -3,23 +3,24 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from rest_framework import serializers
 
 from gpustats.access.callers import Caller
-from gpustats.ledger import job_search
+from gpustats.ledger import folding, job_search
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Job
-from gpustats.reports import job_totals, params, reasons
+from gpustats.reports import folded_jobs, job_totals, params, reasons
 from gpustats.reports.jobs import costliest_findings, job_shapes, matching, sparklines
 from gpustats.reports.known_values import known_values
-from gpustats.web import inputs, job_filters, ranges
+from gpustats.web import array_rows, inputs, job_filters, ranges
 from gpustats.web.pages import history_page, is_htmx
 
 JOBS_PER_PAGE = 50
 MOST_JOBS_COUNTED = 10_000  # counting further would cost more than the page
-FILTER_NAMES = frozenset(params.FilterParams().fields)
+FILTER_NAMES = frozenset([*params.FilterParams().fields, "fold"])
 
 
 class Column(NamedTuple):
@@ -45,7 +46,7 @@ COLUMNS = (
 )
 
 
-class PageParams(params.FilterParams):
+class PageParams(params.FilterParams, folded_jobs.FoldParams):
     ordering = params.ordering()
     page = serializers.IntegerField(min_value=1, max_value=MOST_JOBS_COUNTED // JOBS_PER_PAGE, default=1)
 
@@ -75,22 +76,39 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
     page = asked["page"]
     page_end = page * JOBS_PER_PAGE
     page_start = page_end - JOBS_PER_PAGE
-    count = jobs.values("id")[: MOST_JOBS_COUNTED + 1].count()
+    if asked.get("fold"):
+        rows = folding.ordered(jobs, ordering)
+        count = rows.count()
+        shown = _folded_table(caller, jobs, list(rows[page_start:page_end]), ordering, findings)
+    else:
+        count = jobs.values("id")[: MOST_JOBS_COUNTED + 1].count()
+        shown = table(list(job_search.first(jobs, ordering, page_end)[page_start:]), ordering, findings)
     shown_count = min(count, MOST_JOBS_COUNTED)
-    shown = list(job_search.first(jobs, ordering, page_end)[page_start:])
     csv_query = {name: values for name, values in typed_in.typed.items() if name in FILTER_NAMES}
     return {
-        **table(shown, ordering, findings),
+        **shown,
+        "searched_arrays": array_rows.searched_for(caller, chosen.search or ""),
         "dates": _dates(chosen),
         "total": job_totals.recoverable_hours(jobs, findings) if findings else job_totals.wasted_hours(caller, chosen),
         "count": shown_count,
         "count_is_cut": count > shown_count,
         "first": page_start + 1,
-        "last": page_start + len(shown),
+        "last": page_start + len(shown["jobs"]),
         "previous": page - 1,
         "next": page + 1 if page_end < shown_count else None,
         "csv": csv_query | {"ordering": [ordering]},
     }
+
+
+def _folded_table(
+    caller: Caller, jobs: QuerySet[Job], rows: list[dict[str, Any]], ordering: str, findings: Sequence[str]
+) -> dict[str, Any]:
+    folded = folded_jobs.load(caller, jobs, rows)
+    context = table(folded.jobs, ordering, findings)
+    array_rows.show_as_arrays(context["jobs"], folded.array_by_job)
+    if findings:
+        array_rows.add_recoverable(context["jobs"], jobs, rows)
+    return context
 
 
 def _dates(chosen: job_search.JobFilter) -> str:
