@@ -9,10 +9,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from gpustats.accounting.levels import IDLE_BELOW
-from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number, percent
-from gpustats.terminal.source import Shape, Source, require_one_cluster
+from gpustats.terminal.source import Shape, Source, newest_job
 
 HELP = "Show a job's totals, grade, use of each GPU and findings"
 MOST_SPARKLINE_POINTS = 40
@@ -35,24 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(source: Source, options: dict[str, Any]) -> None:
-    job = _newest_job(source, options["job"].strip(), options["cluster"])
+    listed = newest_job(source, options["job"].strip(), options["cluster"])
+    job = source.get(f"jobs/{int(listed['id'])}")
     if options["json"]:
         screen.show_json(job)
         return
     timeline = source.get(f"jobs/{int(job['id'])}/timeline")
     totals = [(screen.text(name, "dim"), value) for name, value in _totals(job)]
     screen.show(title(job), screen.facts(totals), *_devices(job, timeline), *_findings(job["findings"]))
-
-
-def _newest_job(source: Source, job_id: str, cluster: str | None) -> Shape:
-    """Returns the detail of the newest job with Slurm's id."""
-    jobs = []
-    if job_id:  # an empty one would match every job
-        jobs = source.get("jobs", job_id=job_id, cluster=cluster, limit="1000")["results"]
-    if not jobs:
-        raise UserError(f"No GPU job {job_id} that you may see is stored", "a new one takes two minutes to appear")
-    require_one_cluster(job_id, jobs)
-    return source.get(f"jobs/{int(jobs[0]['id'])}")
 
 
 def title(job: Shape) -> Text:

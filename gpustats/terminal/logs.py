@@ -10,7 +10,7 @@ from typing import Any
 from gpustats.lib import deadlines, tailing
 from gpustats.lib.errors import UserError
 from gpustats.terminal import screen
-from gpustats.terminal.source import Shape, Source, Unavailable, require_one_cluster
+from gpustats.terminal.source import Shape, Source, Unavailable, newest_job
 
 HELP = "Show the end of a job's output, read as you"
 MOST_BYTES = 2**20  # in one read
@@ -58,7 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(source: Source, options: dict[str, Any]) -> None:
-    route = f"jobs/{_our_id(source, options['job'].strip(), options['cluster'])}/log-files"
+    job_id = options["job"].strip()
+    job = newest_job(source, job_id, options["cluster"])
+    if job["displayId"].startswith(f"{job_id}_"):
+        _note(f"Job {job_id} is an array, and each task has its own log. This is that of {job['displayId']}.")
+    route = f"jobs/{int(job['id'])}/log-files"
     stream = "stderr" if options["errors"] else "stdout"
     log = source.get(route)
     if log[stream] != log["stderr"]:
@@ -71,16 +75,6 @@ def run(source: Source, options: dict[str, Any]) -> None:
             printer.show(_read(log, stream, offset=None))
     finally:
         printer.end_line()
-
-
-def _our_id(source: Source, job_id: str, cluster: str | None) -> int:
-    jobs = source.get("jobs", job_id=job_id, cluster=cluster, limit="1000")["results"] if job_id else []
-    if not jobs:
-        raise UserError(f"No GPU job {job_id} that you may see is stored", "a new one takes two minutes to appear")
-    require_one_cluster(job_id, jobs)
-    if jobs[0]["displayId"].startswith(f"{job_id}_"):
-        _note(f"Job {job_id} is an array, and each task has its own log. This is that of {jobs[0]['displayId']}.")
-    return int(jobs[0]["id"])
 
 
 def _follow(source: Source, route: str, log: Shape, stream: str, printer: Printer) -> None:
@@ -97,6 +91,7 @@ def _follow(source: Source, route: str, log: Shape, stream: str, printer: Printe
             if not is_waiting:
                 _note(f"{error.cause}. Waiting for it; Ctrl-C stops.")
             is_waiting = True
+            offset = None  # a file that appears is a new one
         else:
             if offset is not None and offset > piece["size"]:
                 printer.end_line()

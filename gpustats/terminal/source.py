@@ -28,3 +28,14 @@ def require_one_cluster(job_id: str, jobs: list[Shape]) -> None:
     if len(clusters) > 1:
         names = ", ".join(map(repr, sorted(clusters)))
         raise UserError(f"Job {job_id} is in the clusters {names}", "choose one with --cluster")
+
+
+def newest_job(source: Source, job_id: str, cluster: str | None) -> Shape:
+    """Returns the newest job with Slurm's id, as a list gives it."""
+    jobs: list[Shape] = []
+    if job_id:  # an empty one would match every job
+        jobs = source.get("jobs", job_id=job_id, cluster=cluster, limit="1000")["results"]
+    if not jobs:
+        raise UserError(f"No GPU job {job_id} that you may see is stored", "a new one takes two minutes to appear")
+    require_one_cluster(job_id, jobs)
+    return jobs[0]
