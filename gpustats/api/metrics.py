@@ -14,6 +14,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from gpustats.access.models import Role
+from gpustats.api import budgets
 from gpustats.api.auth import required_caller
 from gpustats.ledger import lock, set_aside
 from gpustats.ledger.models import Task
@@ -45,6 +46,7 @@ class LedgerCollector(Collector):
         yield from _tasks()
         yield _set_aside()
         yield from _totals()
+        yield from budgets.series()
 
 
 def _capture() -> Iterator[Metric]:

@@ -1,6 +1,21 @@
 from django.urls import path
 
-from gpustats.api import arrays, gpu, health, jobs, login, logs, metrics, node, report, running, schema, usage, waits
+from gpustats.api import (
+    arrays,
+    budgets,
+    gpu,
+    health,
+    jobs,
+    login,
+    logs,
+    metrics,
+    node,
+    report,
+    running,
+    schema,
+    usage,
+    waits,
+)
 
 urlpatterns = [
     path("api/gpu", gpu.GpuView.as_view()),
@@ -18,6 +33,7 @@ urlpatterns = [
     path("api/v1/login", login.LoginView.as_view()),
     path("api/v1/logout", login.LogoutView.as_view()),
     path("api/v1/waits", waits.WaitsView.as_view(), name="api-waits"),
+    path("api/v1/budgets", budgets.BudgetsView.as_view()),
     path("api/schema", schema.SchemaView.as_view()),
     path("healthz", health.healthz),
     path("metrics", metrics.MetricsView.as_view()),

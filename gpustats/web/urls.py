@@ -3,6 +3,7 @@ from django.urls import include, path, register_converter
 from django.urls.converters import StringConverter
 
 from gpustats.web.views import (
+    accounts,
     array,
     billing_log,
     cancel,
@@ -45,6 +46,8 @@ urlpatterns = [
     path("prices", prices.price_list, name="prices"),
     path("billing-log", billing_log.billing_log, name="billing-log"),
     path("", include("gpustats.web.statement_urls")),
+    path("accounts", accounts.account_list, name="accounts"),
+    path("accounts/<label:account>", accounts.account_page, name="account"),
     path("status", status.status, name="status"),
     path("signin", signin.SignInView.as_view(), name="signin"),
     path("signin/oidc", oidc.start, name="oidc"),
