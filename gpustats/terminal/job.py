@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from gpustats.accounting.levels import IDLE_BELOW
+from gpustats.terminal import array as array_view
 from gpustats.terminal import screen
 from gpustats.terminal.screen import Cell, number, percent
 from gpustats.terminal.source import Shape, Source, newest_job
@@ -30,10 +31,13 @@ TITLE_PARTS = {"displayId": "Job {}", "jobName": "({})", "userName": "of {}", "a
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="a Slurm job id: 123, 123_4 or 123+1")
+    parser.add_argument("job", metavar="JOB", help="a Slurm job id: 123, 123_4 or 123+1, or an array's")
 
 
 def run(source: Source, options: dict[str, Any]) -> None:
+    if not options["json"] and (array := array_view.find(source, options["job"].strip(), options["cluster"])):
+        _show_array(array)
+        return
     listed = newest_job(source, options["job"].strip(), options["cluster"])
     job = source.get(f"jobs/{int(listed['id'])}")
     if options["json"]:
@@ -42,6 +46,15 @@ def run(source: Source, options: dict[str, Any]) -> None:
     timeline = source.get(f"jobs/{int(job['id'])}/timeline")
     totals = [(screen.text(name, "dim"), value) for name, value in _totals(job)]
     screen.show(title(job), screen.facts(totals), *_devices(job, timeline), *_findings(job["findings"]))
+
+
+def _show_array(array: Shape) -> None:
+    facts = [*array_view.facts(array), ("GPU-hours", _gpu_hours(array))]
+    if array["totals"]["cost"] is not None:
+        facts.append(("Cost", _cost(array["totals"])))
+    heading = title(array | {"displayId": f"array {array['arrayId']}"})
+    named_facts = screen.facts([(screen.text(name, "dim"), value) for name, value in facts])
+    screen.show(heading, named_facts, *array_view.tables(array), *_findings(array["findings"]))
 
 
 def title(job: Shape) -> Text:
@@ -97,7 +110,7 @@ def _totals(job: Shape) -> Iterator[tuple[str, Cell]]:
     yield "Coverage", percent(totals["coveragePct"])
     yield "Energy", number(totals["energyKwh"], 2, " kWh")
     if totals["cost"] is not None:
-        yield "Cost", f"{number(totals['cost'])}, of which {number(totals['wastedCost'])} wasted"
+        yield "Cost", _cost(totals)
     if job["runs"]:
         last_run = job["runs"][-1]
         if last_run["cpuEfficiencyPct"] is not None:
@@ -114,6 +127,10 @@ def _why_waiting(waiting: Shape) -> Iterator[tuple[str, Cell]]:
     yield "What to do", waiting["advice"]
     if waiting["expectedStart"]:
         yield "Expected start", f"{screen.when(waiting['expectedStart'])}, by Slurm's estimate"
+
+
+def _cost(totals: Shape) -> str:
+    return f"{number(totals['cost'])}, of which {number(totals['wastedCost'])} wasted"
 
 
 def _time(job: Shape) -> str:
@@ -134,7 +151,7 @@ def _gpu_hours(job: Shape) -> str:
     totals = job["totals"]
     known = [f"{number(totals[field])} {name}" for name, field in HOURS_FIELDS.items() if totals[field] is not None]
     words = ", ".join(known)
-    if job["method"] == "snapshot":
+    if job.get("method") == "snapshot":
         words += " (estimated from snapshots)"
     return words or screen.UNKNOWN
 
@@ -169,8 +186,11 @@ def _findings(findings: list[Shape]) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for finding in findings:
         heading = finding["code"]
+        if tasks := finding.get("jobs"):
+            heading += f" in {tasks} of the tasks"
         if finding["gpuHours"]:
             heading += f" ({number(finding['gpuHours'])} GPU-hours)"
         indented = screen.facts([["", finding["message"]], ["", finding["advice"]]])
         parts += ["", screen.text(heading, "bold yellow"), indented]
+        parts += map(screen.text, finding.get("sbatchLines", []))  # sbatch ignores a line that is indented
     return parts

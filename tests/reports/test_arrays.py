@@ -7,6 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gpustats.access.callers import Caller
+from gpustats.access.models import Grant
 from gpustats.ledger import job_search, reviews
 from gpustats.ledger.models import Job, Price
 from gpustats.ledger.scope import EVERYTHING, Scope
@@ -124,6 +125,9 @@ def test_a_leader_gets_only_the_runs_that_their_account_pays_for():
     load(task(0, State="REQUEUED", Account="art"), task(0, start=T + 2 * HOUR, seconds=3 * HOUR), task(1))
     shown = array(scope=Scope(user="lead", accounts=("art",)))
     assert (shown["tasks"], shown["totals"]["allocatedGpuHours"], shown["totals"]["cost"]) == (1, 1, 2)
+    Grant.objects.create(user_name="lead", account="art")
+    (only_row,), _ = folded_jobs.list_page(Caller("lead", "user"), folded_jobs.ListParams.read({}))
+    assert (only_row["array"]["tasks"], only_row["totals"]) == (1, shown["totals"])
 
 
 def test_what_an_id_means():

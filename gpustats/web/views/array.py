@@ -28,6 +28,7 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
             "cluster": sorted({task.array_cluster, *(worst["cluster"] for worst in array["worstTasks"])} - {""}),
             "user": task.user,
             "from": times.iso(max(submit - REUSED_AFTER_SECONDS, 0)),
+            "to": array["end"],
         },
         "fullest_band": max(band["tasks"] for band in array["utilization"]["bands"]),
         **table(arrays.worst_tasks(tasks_beside(task, scope.jobs()))),
