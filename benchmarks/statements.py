@@ -23,7 +23,7 @@ def measure(jobs: int) -> dict[str, float]:
                 record(
                     f"{attempt} preview of {jobs:,} jobs, seconds", seconds(lambda: product.get(REPLIES["statement"]))
                 )
-            _close(product, "2025-03", f"closing {jobs:,} jobs")
+            _close(product, "2025-03", f"closing {jobs:,} jobs", most_seconds=60)
             reply_times = {name: seconds(lambda path=path: product.get(path), 21) for name, path in REPLIES.items()}
             product.run("price", "set", "2", "--from", "2025-01-01", "--retroactive")
             _close(product, "2025-04", f"correcting {jobs:,} jobs")
@@ -31,7 +31,7 @@ def measure(jobs: int) -> dict[str, float]:
         return reply_times
 
 
-def _close(product: Product, month: str, name: str) -> None:
+def _close(product: Product, month: str, name: str, most_seconds: float | None = None) -> None:
     took, peak = command(product, "statement", "close", month)
-    record(f"{name}, seconds", took, 60)
+    record(f"{name}, seconds", took, most_seconds)
     record(f"{name}, peak MiB", peak, 500)

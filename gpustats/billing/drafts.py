@@ -13,6 +13,7 @@ from gpustats.billing import corrections, months, omissions, usage
 from gpustats.billing.lines import DraftLine, digest, read_charges
 from gpustats.billing.models import Adjustment, Line, Omission, RefundedCharge, StatementAccount
 from gpustats.billing.months import Calendar, Period
+from gpustats.ledger import bulk
 from gpustats.ledger.usage.prices import PriceList
 from gpustats.lib import times
 from jobs import accounts as account_tree
@@ -109,7 +110,8 @@ class Draft:
 
     def _corrections(self, period: Period, accounts: Collection[str] | None = None) -> Section:
         today = usage.of_period(period, self._prices(period), accounts)
-        section = Section(list(corrections.of_month(period.month, today.lines, accounts)), [])
+        with bulk.no_garbage_collection():
+            section = Section(list(corrections.of_month(period.month, today.lines, accounts)), [])
         currency = self.calendar.currency(period.month)
         for line, _ in section.lines:
             section.omissions.extend(omissions.of_currency(line.account, f"The correction for {line.month}", currency))

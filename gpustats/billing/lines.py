@@ -76,7 +76,8 @@ def write_charges(table: str, parent_column: str, charges_by_parent: Iterable[tu
             for position, charge in enumerate(charges):
                 yield parent_id, position, *charge_values(charge)
 
-    bulk.write(table, [parent_column, "position", *CHARGE_COLUMNS], rows())
+    with bulk.no_garbage_collection():
+        bulk.write(table, [parent_column, "position", *CHARGE_COLUMNS], rows())
 
 
 def merged_job_ids() -> dict[int, int]:

@@ -42,8 +42,8 @@ class Api:
     def operations(self):
         return {(method, path) for path, methods in self.paths.items() for method in methods}
 
-    def ask(self, path, query="", status=200, method="get", role=Role.ADMIN, our_id=1):
-        url = f"{path.format(id=our_id)}?{query}"
+    def ask(self, path, query="", status=200, method="get", role=Role.ADMIN, our_id=1, month="2025-03"):
+        url = f"{path.format(id=our_id, array_id=our_id, month=month)}?{query}"
         reply = Client().generic(method.upper(), url, headers={"x-api-key": self.secrets[role]})
         assert reply.status_code == status, (url, reply.content)
         described = self.paths[path][method]["responses"][str(status)]["content"][reply["Content-Type"]]["schema"]
@@ -93,6 +93,9 @@ def test_every_route_answers_as_described(api, settings, tier):
     assert api.ask("/api/v1/jobs", "limit=1")["next"]
     for by in KEYS:
         assert api.ask("/api/v1/usage", f"by={by}")["results"]
+    month = api.ask("/api/v1/statements")["results"][-1]["month"]
+    assert bool(api.ask("/api/v1/statements/{month}", month=month)["accounts"]) == (tier == "direct")
+    assert bool(api.ask("/api/v1/statements/{month}/jobs", month=month)["results"]) == (tier == "direct")
 
     details = {}
     for job in Job.objects.all():
@@ -120,6 +123,8 @@ def test_every_route_refuses_as_described(api, settings):
         api.ask(path, status=403, method=method, role=Role.METRICS)
         if "{id}" in path:
             api.ask(path, status=404)
+        elif path.startswith("/api/v1/statements"):
+            api.ask(path, "format=xml", status=400)
         else:
             api.ask(path, f"cluster={'x' * 301}", status=400, method=method)
     api.ask("/api/gpu", "job_id=103", status=409)
