@@ -14,6 +14,9 @@ from tests.support.workload import load, simulate
 
 GPUS = 4096
 SIZE = "SELECT pg_database_size(current_database())"
+HEALTH_TABLES = ("card", "sign", "illness", "harm")
+HEALTH_SIZE = "SELECT " + " + ".join(f"pg_total_relation_size('gpustats_{table}')" for table in HEALTH_TABLES)
+HEALTH_SECONDS = "SELECT seconds FROM gpustats_task WHERE name = 'health'"
 
 
 def run() -> None:
@@ -23,7 +26,7 @@ def run() -> None:
     metrics = {labels["__name__"] for labels, _ in runs[0].series()}
     live = [run for run in runs if run.job != "0" and run.start < now - 600 and run.end > end]
     with prometheus() as url, installed(url, "postgres") as product:
-        load(url, runs, start, end)
+        load(url, runs, start, end, with_health=True)
 
         def read(window: int, at: float | None = None) -> None:
             for metric in metrics:
@@ -33,9 +36,14 @@ def run() -> None:
         empty = int(sql(database, SIZE))
         baseline = seconds(lambda: (read(HOUR, now - HOUR), read(HOUR, now)))
         took, peak = command(product, "backfill", "--from", iso(start), "--to", iso(now))
-        compare("backfill of two hours", took, baseline, 1.25)
+        health_seconds = float(sql(database, HEALTH_SECONDS))
+        compare("backfill of two hours, without health", took - health_seconds, baseline, 1.25)
+        compare("what health adds to it", health_seconds, took - health_seconds, 0.25)
         record("backfill, peak MiB", peak, 1024)
-        record("bytes stored per GPU-hour", (int(sql(database, SIZE)) - empty) / (2 * GPUS), 1200)
+        stored = int(sql(database, SIZE)) - empty
+        health_bytes = int(sql(database, HEALTH_SIZE))
+        record("bytes stored per GPU-hour, without health", (stored - health_bytes) / (2 * GPUS), 1200)
+        record("health's bytes per GPU, which do not grow by the hour", health_bytes / GPUS, 1000)
 
         product.run("capture")
         with product.serving():

@@ -19,7 +19,7 @@ class CardPage(TypedDict):
 
 
 class CardListView(APIView):
-    @described("listGpus", cards.ListParams, CardPage)
+    @described("listCards", cards.ListParams, CardPage)
     def get(self, request: Request) -> Response:
         """Every card, with its state as of its cluster's last reading. For admins and viewers."""
         results, next_cursor = cards.list_page(required_caller(request), cards.ListParams.read(request.query_params))
@@ -30,7 +30,7 @@ class CardListView(APIView):
 
 
 class CardView(APIView):
-    @described("getGpu", None, card_detail.Detail)
+    @described("getCard", None, card_detail.Detail)
     def get(self, request: Request, uuid: str) -> Response:
         """One card, with where it has been, its events and the jobs that it hurt. For admins and viewers."""
         return Response(card_detail.detail(cards.visible_card(required_caller(request), uuid)))

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connections
 
-from gpustats.doctor import background, install, prometheus, series, signin, slurm
+from gpustats.doctor import background, health, install, prometheus, series, signin, slurm
 from gpustats.doctor.verdicts import State, Verdict, from_error
 from gpustats.lib.deadlines import within
 from gpustats.lib.errors import UserError, first_line
@@ -80,6 +80,7 @@ def _checks() -> list[Check]:
         Check("Filter", prometheus.label_filter, needs=("Exporters",)),
         Check("Job labels", lambda: series.job_labels(samples()), needs=("Filter",)),
         Check("Metrics", lambda: series.metrics(samples()), needs=("Filter",)),
+        Check("Health counters", lambda: health.counters_published(samples()), needs=("Filter",)),
         Check("Duplicates", lambda: series.duplicates(samples()), needs=("Filter",)),
         Check("Rules", rules, needs=("Filter",)),
         Check("Slurm", slurm.answers if settings.SLURM_SOURCE else _no_slurm),

@@ -26,7 +26,7 @@ from django.db.models.functions import Cast, Coalesce, NullIf
 from gpustats.accounting.devices import short_name
 from gpustats.accounting.levels import UNDERUTILIZED_BELOW
 from gpustats.ledger import job_table, node_models, parts, reviews
-from gpustats.ledger.models import Finding, Hold, Job, JobAlias, Node, State
+from gpustats.ledger.models import Finding, Harm, Hold, Job, JobAlias, Node, State
 from jobs.models import Cluster, Run
 
 JOB_ID = re.compile(r"0*(?P<number>[0-9]{1,18})(?:(?P<separator>[_+ ])(?P<index>[0-9]{1,10}))?")
@@ -121,7 +121,8 @@ class JobFilter:
             jobs = jobs.filter(_any_of(_has_node, self.values("node")))
         if self.underutilized is not None:
             well_used = ~UNDERUTILIZED & Q(gpu_seconds__gt=0)  # an unmeasured job is neither
-            jobs = jobs.filter(UNDERUTILIZED if self.underutilized else well_used)
+            is_to_blame = UNDERUTILIZED & ~Q(id__in=Harm.objects.values("job_id"))
+            jobs = jobs.filter(is_to_blame if self.underutilized else well_used)
         if self.running is not None:
             jobs = jobs.filter(RUNNING if self.running else ~RUNNING)
         for word in (self.search or "").split():

@@ -61,6 +61,12 @@ def checks_by_node(server: Prometheus, label_filter: Filter, start: float, end: 
     return dict(checks)
 
 
+def checks_of(checks: dict[NodeKey, Check], node_key: NodeKey) -> Check:
+    """Looks a node up in what `checks_by_node` gave. AMD's idle nodes name no cluster."""
+    _, node = node_key
+    return checks.get(node_key) or checks.get(("", node), Check(0))
+
+
 class CounterReader:
     """Reads the counters of some cards, over their whole periods."""
 

@@ -9,6 +9,7 @@ from gpustats.telemetry import selectors
 from tests.support.cluster import Device, Run, publish, relabel
 from tests.support.services import prometheus, write
 
+HEALTH = ("XID_ERRORS", "SM_CLOCK", "UNCORRECTABLE_REMAPPED_ROWS", "ROW_REMAP_FAILURE", "PCIE_REPLAY_COUNTER")
 CLUSTERS = (f"c{number}" for number in itertools.count())
 
 
@@ -16,8 +17,9 @@ def on(job, host="g1", index=0, utilization=80, until=550, **options):
     """One device's series, from two minutes ago."""
     now = time.time()
     series = publish([Run(job, [Device(host, index, **options)], now - 120, now + until, utilization)])
-    xid = [(labels | {"__name__": "DCGM_FI_DEV_XID_ERRORS"}, [(t, 0) for t, _ in own]) for labels, own in series[:1]]
-    return series + xid
+    labels, samples = series[0]
+    health = [(labels | {"__name__": f"DCGM_FI_DEV_{name}"}, [(t, 0) for t, _ in samples]) for name in HEALTH]
+    return series + health
 
 
 def without(series, *endings):

@@ -14,7 +14,16 @@ from tests.support.exporter import scraping
 from tests.support.services import free_port, prometheus, victoria_metrics, wait_until, write
 
 RULES = re.sub(r"interval: *\w+", "interval: 1s", (Path(__file__).parents[2] / "infra/gpu_utilization.yml").read_text())
-BEHIND_THE_FILTER = ["Job labels", "Metrics", "Duplicates", "Rules", "Unlabelled jobs", "Stale labels", "MIG labels"]
+BEHIND_THE_FILTER = [
+    "Job labels",
+    "Metrics",
+    "Health counters",
+    "Duplicates",
+    "Rules",
+    "Unlabelled jobs",
+    "Stale labels",
+    "MIG labels",
+]
 DAY = 86_400
 
 

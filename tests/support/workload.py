@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tests.support.cluster import Device, Run
+from tests.support.cluster import STALE, Device, Run, Series
 from tests.support.product import Product, expect
 from tests.support.services import write
 
@@ -46,10 +46,24 @@ def simulate(gpus: int, start: float, end: float, seed: int) -> list[Run]:
     return runs
 
 
-def load(url: str, runs: list[Run], start: float, end: float) -> None:
+def load(url: str, runs: list[Run], start: float, end: float, with_health: bool = False) -> None:
     for since in range(int(start), int(end), 1800):
         until = min(since + 1800, end)
-        write(url, [series for run in runs for series in run.series(since, until)])
+        series = [each for run in runs for each in run.series(since, until)]
+        write(url, series + list(_health_series(series)) if with_health else series)
+
+
+def _health_series(series: list[Series]) -> Iterator[Series]:
+    """Yields dcgm-exporter's default health counters. One card in eight has old PCIe replays."""
+    for labels, samples in series:
+        if labels["__name__"] == "DCGM_FI_DEV_GPU_UTIL":
+            replays = 17 * (labels["gpu"] == "0")
+            counts = dict.fromkeys(("UNCORRECTABLE_REMAPPED_ROWS", "CORRECTABLE_REMAPPED_ROWS", "ROW_REMAP_FAILURE"), 0)
+            for name, count in (counts | {"PCIE_REPLAY_COUNTER": replays}).items():
+                values = [(t, use if use is STALE else count) for t, use in samples]
+                yield labels | {"__name__": f"DCGM_FI_DEV_{name}"}, values
+            clocks = [(t, use if use is STALE else 1410 if use else 210) for t, use in samples]
+            yield labels | {"__name__": "DCGM_FI_DEV_SM_CLOCK"}, clocks
 
 
 def truths(runs: list[Run], start: float, end: float) -> dict[str, Truth]:

@@ -19,8 +19,9 @@ from django.utils.regex_helper import normalize
 
 from gpustats.access.models import Grant, Token
 from gpustats.ledger import reviews
+from gpustats.ledger.health import checking
 from gpustats.ledger.job_search import JobFilter
-from gpustats.ledger.models import Job, Price, State
+from gpustats.ledger.models import Card, Job, Price, State
 from gpustats.ledger.scope import EVERYTHING
 from gpustats.ledger.usage import totals
 from gpustats.ledger.usage.grouping import KEYS
@@ -98,6 +99,7 @@ def site(db):
             ledger.record(seed.raw_id, run.start, run.end, seed.node, state="REQUEUED", **names)
         else:
             ledger.record(seed.raw_id, run.start, None, seed.node, seen_at=now, **names)
+    checking.catch_up()
     reviews.catch_up()
     Price.objects.create(per_gpu_hour="977.31", since=date(2020, 1, 1))
     for account in ACCOUNTS:
@@ -141,6 +143,7 @@ def fillers(path):
             "slurm_id": RAW_IDS,
             "array_id": RAW_IDS,
             "name": NODES,
+            "uuid": list(Card.objects.order_by("rank").values_list("uuid", flat=True)[:2]),
             "account": sorted(ACCOUNTS),
             "month": [month],
         }

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpustats.accounting.health import spans
 from gpustats.accounting.health.history import History
 from gpustats.accounting.health.reasons import Illness, Reason, State
 from gpustats.accounting.health.signs import LONGEST_ABSENCE_SECONDS, Sign, has_uuid
+from gpustats.accounting.health.spans import Span
 
 HANDOVER_SECONDS = 180  # for which the readings of a card and of its replacement may overlap
 
@@ -26,16 +28,22 @@ class Absence(NamedTuple):
         return illness._replace(end=self.node_seen_until) if illness.is_open else illness
 
 
-def on_node(stays: list[Sign], stays_by_card: Mapping[str, list[Sign]]) -> Iterator[Absence]:
-    """Yields an absence for each of a node's stays that has ended, unless the card moved. Stays are by start."""
+def on_node(stays: list[Sign], next_stays: Mapping[Sign, Sign]) -> Iterator[Absence]:
+    """Yields an absence for each of a node's stays that has ended, unless the card moved or the whole node was away.
+
+    `stays` are by start, and `next_stays` gives the same card's next, on any node.
+    """
     reporting = spans.joined(stay.span for stay in stays)
+    outages = {Span(earlier.end, later.start) for earlier, later in pairwise(reporting)}
     node_seen_until = reporting[-1].end
     first_seen = {stay.place.card: stay.start for stay in reversed(stays)}
     taken: set[Sign] = set()  # a new card replaces only one
     for stay in sorted(stays, key=lambda stay: (stay.end, stay.place)):
         if stay.end == node_seen_until:
             return
-        back = next((later for later in stays_by_card[stay.place.card] if later.end > stay.end), None)
+        back = next_stays.get(stay)
+        if back and Span(stay.end, back.start) in outages:
+            continue  # nearly always, and it spares the search below
         if back and (back.place.cluster, back.place.node) != (stay.place.cluster, stay.place.node):
             continue
         until = back.start if back else math.inf

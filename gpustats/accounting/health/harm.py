@@ -1,6 +1,5 @@
 """Decides whether a card's illness hurt a job, and for how long."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -14,7 +13,6 @@ from gpustats.accounting.measurements import Measurement
 SLACK_SECONDS = 120  # a card's last minute is rounded up, and its last reading held for a while
 ROUNDING_SECONDS = 0.001
 MOST_IDLE_PART = 0.25  # of its time on a sick card, for a job that the card did not hurt after all
-UNTIL_CURED = (Reason.XID, Reason.REMAP_FAILURE, Reason.MISSING)  # the others hurt only while their signs last
 FINDING_CODE = "hardware-error"
 
 
@@ -45,10 +43,6 @@ class Harm(NamedTuple):
     gpu_seconds: float  # of all the job's GPUs, since they wait for the sick one
 
 
-def hurting_time(illness: Illness) -> Span:
-    return Span(illness.start, math.inf if illness.is_open and illness.reason in UNTIL_CURED else illness.end)
-
-
 def find(stint: Stint, illnesses: list[Illness]) -> list[Harm]:
     harms = []
     for illness in illnesses:
@@ -65,7 +59,7 @@ def _on_card(measurement: Measurement, place: Place) -> list[Span]:
 
 
 def _while_on_card(stint: Stint, illness: Illness) -> Span | None:
-    sick = hurting_time(illness)
+    sick = Span(illness.start, illness.end)
     times = []
     idle_seconds = 0.0
     for measurement in stint.measurements:
@@ -92,7 +86,7 @@ def _while_on_card(stint: Stint, illness: Illness) -> Span | None:
 
 def _while_missing(stint: Stint, illness: Illness) -> Span | None:
     """A missing card has no job label. It hurt the job that it vanished from, and any that was then a GPU short."""
-    sick = hurting_time(illness)
+    sick = Span(illness.start, illness.end)
     ends = []
     for measurement in stint.measurements:
         for span in _on_card(measurement, illness.place):

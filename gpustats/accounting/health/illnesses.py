@@ -21,7 +21,18 @@ SUSPECT_REPLAYS = 100
 
 def of_card(history: History) -> list[Illness]:
     rules = (_fatal_xids, _old_xids, _warning_xids, _remap_failures, _memory_errors, _replays, _throttling, _freezes)
-    return [illness for rule in rules for illness in rule(history)]
+    return [_while_in_place(illness, history) for rule in rules for illness in rule(history)]
+
+
+def _while_in_place(illness: Illness, history: History) -> Illness:
+    """Keeps an illness from reaching the jobs of the card that took this one's place."""
+    left_at = illness.start
+    for stay in history.of(Kind.SEEN):
+        if stay.place == illness.place:
+            left_at = stay.end
+        elif stay.start > illness.start:
+            break
+    return illness._replace(end=max(min(illness.end, left_at), illness.start))
 
 
 def _xids(history: History, kind: Kind, xid_class: XidClass) -> list[Sign]:

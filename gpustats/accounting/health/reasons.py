@@ -57,7 +57,7 @@ class Illness(NamedTuple):
     state: State
     message: str
     start: float
-    end: float  # of the evidence, while it is open
+    end: float  # while it is open, how far the evidence goes
     is_open: bool
     hurts: bool  # the jobs that were on the card between its start and its end
 

@@ -155,7 +155,7 @@ def _store_cards(cards: CardMinutes, read: CounterRead | None) -> None:
     for row, place in enumerate(cards.places):
         _, model, checks, unhindered_at = rows.get(place.card, ("", "", 0, 0))
         if read:
-            checks |= read.checks.get((place.cluster, place.node)) or read.checks.get(("", place.node), 0)
+            checks |= health.checks_of(read.checks, (place.cluster, place.node))
             unhindered_at = max(unhindered_at, read.unhindered_at[row])
         rows[place.card] = place.card, max(model, cards.models[row]), int(checks), unhindered_at
     changed = [row for uuid, row in rows.items() if row != stored.get(uuid)]

@@ -60,9 +60,9 @@ def _with_illnesses_nearby(jobs: list[Job]) -> dict[int, list[Illness]]:
     """Returns, by our id, the illnesses on jobs' nodes while they ran."""
     if not jobs:
         return {}
-    is_recent = Q(is_open=True) | Q(end__gte=min(job.start for job in jobs))
+    first_start = min(job.start for job in jobs)
     by_node = defaultdict(list)
-    rows = models.Illness.objects.filter(is_recent, hurts=True).order_by("start", "card", "reason")
+    rows = models.Illness.objects.filter(end__gte=first_start, hurts=True).order_by("start", "card", "reason")
     for card, cluster, node, gpu, *rest in rows.values_list(*Place._fields, *Illness._fields[1:]):
         by_node[node.lower()].append(Illness(Place(card, cluster, node, gpu), *rest))
     if not by_node:
@@ -79,9 +79,9 @@ def _with_illnesses_nearby(jobs: list[Job]) -> dict[int, list[Illness]]:
     for job in jobs:
         for node in sorted({node.lower() for node in (*job.node_names, *measured_nodes[job.id])}):
             for illness in by_node.get(node, []):
-                start, end = harm.hurting_time(illness)
+                overlaps = illness.start <= job.end + harm.SLACK_SECONDS and illness.end >= job.start
                 may_be_same_cluster = not illness.place.cluster or illness.place.cluster == job.cluster
-                if may_be_same_cluster and start <= job.end + harm.SLACK_SECONDS and end >= job.start:
+                if overlaps and may_be_same_cluster:
                     nearby[job.id].append(illness)
     return dict(nearby)
 
@@ -99,7 +99,7 @@ def ask_for_reviews(outdated: Iterable[Illness], new: Iterable[Illness]) -> None
     after = _times(new)
     job_ids: set[int | None] = set()
     for key in before.keys() | after.keys():
-        place, reason, *_ = key
+        place, reason, _ = key
         for start, end in spans.without(before[key], after[key]) + spans.without(after[key], before[key]):
             measured = Measurement.objects.filter(hour__range=(start - HOUR, end), node=place.node, last__gte=start)
             job_ids.update(measured.values_list("job_id", flat=True))
@@ -111,10 +111,10 @@ def ask_for_reviews(outdated: Iterable[Illness], new: Iterable[Illness]) -> None
     bulk.write(Review._meta.db_table, ["job_id", "is_due"], rows, key=["job_id"])
 
 
-def _times(illnesses: Iterable[Illness]) -> dict[tuple[Place, Reason, str, bool], list[Span]]:
+def _times(illnesses: Iterable[Illness]) -> dict[tuple[Place, Reason, str], list[Span]]:
     times = defaultdict(list)
     for illness in illnesses:
         if illness.hurts:
             span = Span(illness.start - harm.SLACK_SECONDS, illness.end + harm.SLACK_SECONDS)
-            times[illness.place, illness.reason, illness.message, illness.is_open].append(span)
+            times[illness.place, illness.reason, illness.message].append(span)
     return times

@@ -1,6 +1,7 @@
 """Derives every card's illnesses and state from the signs, the repairs and the jobs."""
 
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -50,18 +51,21 @@ class Fleet:
     """Where every card has been, and when it was repaired."""
 
     def __init__(self) -> None:
-        self.stays_by_card: dict[str, list[Sign]] = defaultdict(list)
+        self.last_stays: dict[str, Sign] = {}  # by card
+        self.next_stays: dict[Sign, Sign] = {}
         self.stays_by_node: dict[NodeKey, list[Sign]] = defaultdict(list)
         self.last_reading: dict[str, float] = defaultdict(float)  # by cluster
         for stay in sign_store.load(kind=Kind.SEEN).values():
             place = stay.place
-            self.stays_by_card[place.card].append(stay)
+            last = self.last_stays.get(place.card)
+            if last is None:
+                self.last_stays[place.card] = stay
+            elif stay.end >= last.end:
+                self.last_stays[place.card] = self.next_stays[last] = stay
+            else:  # it was shown in two places at once
+                self.next_stays[stay] = last
             self.stays_by_node[place.cluster, place.node].append(stay)
             self.last_reading[place.cluster] = max(self.last_reading[place.cluster], stay.end)
-        self.last_stays = {
-            card: max(stays, key=lambda stay: (stay.end, stay.start, stay.place))
-            for card, stays in self.stays_by_card.items()
-        }
         self.repairs: dict[str, list[float]] = defaultdict(list)
         for card, moment in models.Repair.objects.order_by("time").values_list("card", "time"):
             self.repairs[card].append(moment)
@@ -100,7 +104,7 @@ def _absences(fleet: Fleet) -> tuple[list[Illness], set[str]]:
     missing = []
     removed = set()
     for stays in fleet.stays_by_node.values():
-        for absence in absences.on_node(stays, fleet.stays_by_card):
+        for absence in absences.on_node(stays, fleet.next_stays):
             card = absence.stay.place.card
             is_gone = absence.is_replaced
             if absence.is_missing:
@@ -136,7 +140,8 @@ def _store_cards(fleet: Fleet, every_illness: set[Illness], removed: set[str]) -
         is_removed = card in removed
         if is_removed or stay.end < fleet.last_reading[cluster] - LONGEST_ABSENCE_SECONDS:
             states[card].append(State.UNKNOWN)
-        rank = f"{cluster} {node} {gpu:0>4} {int(not is_removed)} {card}"
+        # The checksum tells apart the cards that have sat in one place, in less room than their UUIDs.
+        rank = f"{cluster} {node} {gpu:0>4} {int(not is_removed)} {zlib.crc32(card.encode()):x}"
         rows.append((card, cluster, node, gpu, worst(states[card]), is_removed, rank))
     changed = [row for row in rows if row != stored.get(row[0])]
     bulk.write(models.Card._meta.db_table, CARD_COLUMNS, changed, key=["uuid"])

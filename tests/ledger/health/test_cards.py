@@ -162,6 +162,17 @@ def test_a_card_is_missing_only_from_a_node_that_still_reports(source):
     assert {card["uuid"]: card["state"] for card in cards("shifted")} == {"GPU-3": "faulty", "GPU-4": "ok"}
 
 
+def test_a_faulty_card_that_is_moved_does_not_hurt_the_jobs_of_its_successor(source):
+    def broken(node, job_id, start, end):
+        flag = sensor(REMAP_FAILURE, job_id, Device(node, 0), start, end, 1)
+        return relabel(ran(job_id, gpus(node), start, end, 0) + flag, UUID="GPU-1")
+
+    write(source, broken("a", "1", 0, 1800) + broken("b", "0", 5000, END) + ran("2", gpus("a"), HOUR, END, 0))
+    backfill(0, 1)
+    assert (verdicts("a"), verdicts("b")) == ([OK], [("faulty", "remap-failure")])
+    assert hurt(cards("b")[0]) == {"1"}
+
+
 def test_cards_without_uuids_and_mig_instances_are_one_card_each(source):
     series = relabel(ran("0", gpus("zeros", 2), 0, HOUR, 0), UUID="GPU-00000000-0000-0000-0000-000000000000")
     instances = [Device("mig", 0, mig=("3g.40gb", number)) for number in (1, 2)]
