@@ -32,6 +32,7 @@ def take_back_future(now: int) -> None:
         seen_at=began,
         end=Case(When(state=LOST, then=began), default=F("end")),
         is_runaway=False,
+        reason_at=None,
         change=Run.Change.CHANGED,
     )
 

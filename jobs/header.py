@@ -152,7 +152,9 @@ class Header:
         """Returns how many cells the column might take up, the likeliest first."""
         has_commas = self.delimiter == ","
         most = surplus + 1
-        if name == "jobname" or (has_commas and "tres" in name):
+        # A submit line is private, so none of it may slip into a job's name.
+        greediest = "submitline" if "submitline" in self.names else "jobname"
+        if name == greediest or (has_commas and "tres" in name):
             return range(most, 0, -1)
         if name in FREE_TEXT_COLUMNS or (has_commas and name in LIST_COLUMNS):
             return range(1, most + 1)

@@ -9,8 +9,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gpustats.ledger import pruning
-from jobs import events, store
-from jobs.models import Run, Suspension, Wait
+from jobs import clock, events, store
+from jobs.models import Cluster, Run, Suspension, Wait
 from tests.jobs.samples import T, accounted, load, number, parse, queued, sacct, stored
 
 pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
@@ -66,6 +66,22 @@ def test_a_waiting_array_keeps_all_its_tasks_and_its_throttle():
 def test_odd_details_never_cost_a_record_its_place():
     load(sacct(dict(Eligible="soon", SubmitLine="x" * 9000, WorkDir="/" + "d" * 9000, StdOut="a\0b")))
     assert stored("eligible", "submit_line", "work_dir", "stdout") == [(None, "x" * 4095 + "…", "", "a\ufffdb")]
+
+
+@pytest.mark.parametrize("columns", [("JobName", "SubmitLine"), ("SubmitLine", "JobName")])
+def test_a_bar_in_a_submit_line_puts_none_of_it_in_the_jobs_name(columns):
+    cells = dict(JobName="wrap", SubmitLine="sbatch --wrap=a|b")
+    header, row = sacct(dict(JobName=None)).splitlines()
+    (run,) = parse("|".join([header, *columns]) + "\n" + "|".join([row, *map(cells.get, columns)]))
+    assert (run.name, run.submit_line) == ("wrap", "sbatch --wrap=a|b")
+
+
+def test_a_reason_that_was_noted_while_our_clock_was_ahead_gives_way():
+    load(queue_at(T + 9000, waiting("JobHeldUser")))
+    Cluster.objects.update(synced_until=T + 9000)
+    clock.take_back_future(T)
+    load(queue_at(T, waiting("Priority")))
+    assert stored("reason") == [("Priority",)]
 
 
 def test_an_eligible_time_in_the_repeated_hour_is_not_before_the_submit():

@@ -72,7 +72,8 @@ def test_reasons_submissions_and_waits_agree_with_slurm(cluster, connect, queue,
     job = detail(queue["runs"])
     spec = job["spec"]
     assert (job["pendingReason"], spec["timeLimitMinutes"], spec["workDir"]) == ("", 60, str(cluster.work))
-    assert spec["stdout"].endswith("o-%j") and spec["stderr"].endswith("e-%j")
+    for field, name in [("stdout", "o"), ("stderr", "e")]:  # some versions fill the pattern in
+        assert spec[field].endswith((f"{name}-%j", f"{name}-{queue['runs']}"))
     assert "sbatch --parsable --wrap=true | true\ntrue" in spec["submitLine"] or source == "v0.0.38"
 
     waited = [moment(name, "Start") - moment(name, "Eligible") for name in ("first", "runs")]
