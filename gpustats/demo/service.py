@@ -43,15 +43,12 @@ class Service:
         return token
 
     def new_password(self) -> str:
-        password = self.run(
-            "shell", "--no-imports", "--command", "from gpustats.demo import accounts; accounts.renew()"
-        )
+        password = self._run_python("from gpustats.demo import accounts; accounts.renew()")
         (self.folder / "shell.log").unlink()  # it holds the password
         return password
 
-    def set_prices(self) -> None:
-        for model, amount in (("", "0.60"), ("A100", "1.50"), ("H100", "2.90")):
-            self.run("price", "set", amount, "--from=2020-01-01", f"--model={model}")
+    def set_up_billing(self) -> None:
+        self._run_python("from gpustats.demo import billing; billing.set_up()")
 
     @contextlib.contextmanager
     def serving(self, bind: str, url: str) -> Iterator[Child]:
@@ -66,6 +63,9 @@ class Service:
         while True:
             server.check()
             self._pause(1)
+
+    def _run_python(self, code: str) -> str:
+        return self.run("shell", "--no-imports", "--command", code)
 
     def _start(self, *arguments: str) -> contextlib.AbstractContextManager[Child]:
         return started(arguments[0], [sys.executable, "-m", "gpustats", *arguments], self.folder, self.settings)

@@ -12,6 +12,7 @@ from django.conf import settings
 from django.core.management import CommandParser
 
 from gpustats.demo import prometheus, slurmrestd
+from gpustats.demo.accounts import LEADER, LED_ACCOUNT
 from gpustats.demo.series import SCRAPE_SECONDS
 from gpustats.demo.service import BANNER, Service
 from gpustats.demo.workload import HOUR, example_run
@@ -54,7 +55,7 @@ class Command(command.Command):
             service.run("migrate")
             service.run("backfill", "--from", str(since))
             service.run("capture")
-            service.set_prices()
+            service.set_up_billing()
             token = service.new_token("demo", "admin")
             password = service.new_password()
             scrape_token = service.new_token("prometheus", "metrics")
@@ -126,6 +127,7 @@ def _welcome(url: str, prometheus_url: str, token: str, password: str) -> str:
     curls = "\n".join(f"  curl -H 'Authorization: Bearer {token}' '{url}{path}'" for path in paths)
     return (
         f"\nThe demo is running at {url}\nSign in as admin, or as the researcher user01, with the password {password}\n"
+        f"The same password signs in {LEADER}, who leads the account {LED_ACCOUNT}\n"
         f"Its Prometheus is at {prometheus_url}\n\n"
         f"Try:\n{curls}\n\nCtrl-C stops everything."
     )
