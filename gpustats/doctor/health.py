@@ -18,7 +18,7 @@ def counters_published(samples: list[LatestSample]) -> Verdict:
     checks = health.checks_by_node(prometheus(), settings.CAPTURE_FILTER, now - signs.PERIOD, now)
     is_amd = {sample.device.node_key: labelling.is_amd(sample) for sample in samples}
     gaps = []
-    wanted = set()
+    wanted: set[str] = set()
     for check, title in CHECK_TITLES.items():
         names = health.names(*(counter for counter, given in counters.CHECKS.items() if given == check))
         lacking = {}

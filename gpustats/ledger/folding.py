@@ -41,7 +41,7 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
     row_rank = RANKS.get(ordering.lstrip("-"), _steady(Sum("rank")))
     is_descending = ordering.startswith("-")
     sign = "-" if is_descending else ""
-    rows = ranked.values("row_key").annotate(row_rank=row_rank, row_id=Min("id"))
+    rows: QuerySet[Any] = ranked.values("row_key").annotate(row_rank=row_rank, row_id=Min("id"))
     if after:
         rank, our_id = after
         beyond = "lt" if is_descending else "gt"

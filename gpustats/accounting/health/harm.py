@@ -115,7 +115,7 @@ def _end_of_run(stint: Stint, run_id: int | None) -> float:
 def _is_short(stint: Stint, run_id: int | None) -> bool:
     """Returns whether a run was seen on fewer devices than it held. One that was too brief to be seen must fail."""
     holds = [hold for hold in stint.holds if hold.run_id == run_id]
-    seen = set()
+    seen: set[tuple[str, str]] = set()
     for measurement in stint.measurements:
         if measurement.run_id == run_id:
             seen.update((measurement.node, device) for device, _, _ in measurement.stretches())

@@ -94,7 +94,7 @@ def _from_signs(fleet: Fleet) -> Iterator[Illness]:
         signs_by_card[sign.place.card].append(sign)
 
     behind = models.Hour.objects.filter(counters_until__lt=F("read_until") - PERIOD)
-    unread = [Span(*row) for row in behind.values_list("counters_until", "read_until")]
+    unread = [Span(hour.counters_until or 0, hour.read_until) for hour in behind]
     for card, unhindered_at in models.Card.objects.filter(uuid__in=cards).values_list("uuid", "unhindered_at"):
         yield from illnesses.of_card(History(signs_by_card[card], fleet.repairs[card], unhindered_at, unread))
 
