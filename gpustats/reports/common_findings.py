@@ -31,7 +31,7 @@ class CommonFinding(TypedDict):
 
 def of_array(tasks: QuerySet[Job], scope: Scope) -> list[CommonFinding]:
     """Returns the findings of an array's tasks, the costliest first. The lines suit every task."""
-    tasks = _seen_whole(tasks, scope)
+    tasks = seen_whole(tasks, scope)
     examples = _examples(models.Finding.objects.filter(job__in=tasks))
     started = tasks.filter(last_run__start__isnull=False)
     stalling = [example.job for example in examples if example.code == "stalls"]
@@ -52,7 +52,7 @@ def best_changes(scope: Scope, jobs: QuerySet[Job], start: float, end: float) ->
 
     A job counts whole. Where fewer than three would save GPU time, the request of the largest job fills the list.
     """
-    jobs = _seen_whole(jobs, scope).filter(job_search.overlapping(start, end))
+    jobs = seen_whole(jobs, scope).filter(job_search.overlapping(start, end))
     findings = models.Finding.objects.filter(job__in=jobs, gpu_seconds__gt=0).exclude(code="hardware-error")
     changes = []
     for example in _examples(findings)[:BEST_CHANGES]:
@@ -63,7 +63,7 @@ def best_changes(scope: Scope, jobs: QuerySet[Job], start: float, end: float) ->
     return changes[:BEST_CHANGES]
 
 
-def _seen_whole(jobs: QuerySet[Job], scope: Scope) -> QuerySet[Job]:
+def seen_whole(jobs: QuerySet[Job], scope: Scope) -> QuerySet[Job]:
     """Leaves out the jobs that may be parts, since what is stored of those tells of other accounts' runs."""
     if scope.is_everything:
         return jobs

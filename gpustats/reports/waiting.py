@@ -3,7 +3,8 @@
 from typing import TypedDict
 
 from gpustats.accounting.matching import EPILOG_GRACE_SECONDS
-from gpustats.ledger import bulk
+from gpustats.ledger import bulk, lock
+from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Job
 from gpustats.lib import times
 from gpustats.reports import reasons
@@ -32,6 +33,11 @@ def why_waiting(jobs: list[Job]) -> dict[int, Waiting]:
             if not has_run_since:
                 answers[job.id] = _waiting(run)
     return answers
+
+
+def still_reported_since() -> int:
+    """Returns the start of a range that has the jobs which wait now. One that Slurm stops reporting stays PENDING."""
+    return int(max(lock.state().horizon - QUIET_SECONDS, 0))
 
 
 def code_of(reason: str) -> str:

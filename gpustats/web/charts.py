@@ -1,6 +1,7 @@
 """What static/gpustats/charts.js draws, as JSON for a data attribute."""
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -12,9 +13,12 @@ from gpustats.accounting.levels import LEVELS
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger.timelines import DeviceSeries, JobTimeline
+from gpustats.lib import times
 from gpustats.reports.job_runs import Stretch
+from gpustats.reports.usage import DayHours
 
 MOST_DEVICE_LINES = 8  # a job with more devices gets the highest, the mean and the lowest
+FEWEST_CHART_DAYS = 30  # where the range has them, so that a short history is not a few huge bars
 
 Series = dict[str, Any]
 
@@ -51,6 +55,23 @@ def chart(kind: str, title: str, unit: str, times: Sequence[float], series: list
 def line(label: str, values: Floats | Sequence[float | None], colour: str = "") -> Series:
     """Returns one series of a chart. Its colour is the name of a CSS variable."""
     return {"label": label, "colour": colour, "values": np.array(values, float).round(2).tolist()}
+
+
+def by_day(hours_by_day: dict[date, DayHours], start: float) -> Chart | None:
+    """Returns a chart with a bar for each day, up to the last one that has any GPU time."""
+    if not hours_by_day:
+        return None
+    last_day = max(hours_by_day)
+    padded_start = max(times.day_of(start), last_day - timedelta(days=FEWEST_CHART_DAYS - 1))
+    first_day = min(min(hours_by_day), padded_start)
+    edges = times.day_edges(times.midnight(first_day), times.midnight(last_day + timedelta(days=1)))
+    bars = [hours_by_day.get(times.day_of(midnight), DayHours()) for midnight in edges[:-1]]
+    series = [
+        line("Busy", [bar.busy for bar in bars], colour="busy"),
+        line("Wasted", [bar.wasted for bar in bars], colour="unused"),
+        line("Allocated but unmeasured", [bar.unmeasured for bar in bars], colour="unmeasured"),
+    ]
+    return chart("stack", "By day", "GPU-hours", edges, series, bars=True)
 
 
 def device_label(series: DeviceSeries) -> str:

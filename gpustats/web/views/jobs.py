@@ -79,7 +79,7 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
     if asked.get("fold"):
         rows = folding.ordered(jobs, ordering)
         count = rows.count()
-        shown = _folded_table(caller, jobs, list(rows[page_start:page_end]), ordering, findings)
+        shown = folded_table(caller, jobs, list(rows[page_start:page_end]), ordering, findings)
     else:
         count = jobs.values("id")[: MOST_JOBS_COUNTED + 1].count()
         shown = table(list(job_search.first(jobs, ordering, page_end)[page_start:]), ordering, findings)
@@ -100,9 +100,10 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
     }
 
 
-def _folded_table(
+def folded_table(
     caller: Caller, jobs: QuerySet[Job], rows: list[dict[str, Any]], ordering: str, findings: Sequence[str]
 ) -> dict[str, Any]:
+    """As `table`, for some rows of `folding.ordered(jobs, ...)`."""
     folded = folded_jobs.load(caller, jobs, rows)
     context = table(folded.jobs, ordering, findings)
     array_rows.show_as_arrays(context["jobs"], folded.array_by_job)

@@ -33,7 +33,6 @@ GROUPS = {
 PRESETS = ("1d", "today", "7d", "30d", "365d", "this-month", "last-month")
 NARROWED_BY = [field.name for field in fields(job_search.JobFilter) if field.name not in ("start", "end")]
 MOST_ROWS = 200
-FEWEST_CHART_DAYS = 30  # where the range has them, so that a short history is not a few huge bars
 
 Filters = dict[str, list[str]]  # as they are in the URL
 
@@ -88,7 +87,7 @@ def _figures(caller: Caller, form: RangeForm, filters: Filters, by: str) -> dict
         "scope": scope,
         "heading": GROUPS[by],
         "usage": usage.shape_of_lines(day_lines, "day"),
-        "trend": _trend(usage.hours_by_day(day_lines), form.range),
+        "trend": charts.by_day(usage.hours_by_day(day_lines), form.range.start),
         "rows": [{**row, "url": _drill_down(scope, by, row["key"], form.range)} for row in usage.rows(largest, by)],
         "left_out": len(rest),
         "rest": usage.total(rest),
@@ -129,20 +128,3 @@ def _month_within(month: str, period: ranges.Range) -> ranges.Range:
     first_day = date.fromisoformat(f"{month}-01")
     next_first_day = (first_day + timedelta(days=31)).replace(day=1)
     return ranges.Range(max(period.start, times.midnight(first_day)), min(period.end, times.midnight(next_first_day)))
-
-
-def _trend(hours_by_day: dict[date, usage.DayHours], period: ranges.Range) -> charts.Chart | None:
-    """Returns a chart with a bar for each day, up to the last one that has any GPU time."""
-    if not hours_by_day:
-        return None
-    last_day = max(hours_by_day)
-    padded_start = max(times.day_of(period.start), last_day - timedelta(days=FEWEST_CHART_DAYS - 1))
-    first_day = min(min(hours_by_day), padded_start)
-    edges = times.day_edges(times.midnight(first_day), times.midnight(last_day + timedelta(days=1)))
-    bars = [hours_by_day.get(times.day_of(midnight), usage.DayHours()) for midnight in edges[:-1]]
-    series = [
-        charts.line("Busy", [bar.busy for bar in bars], colour="busy"),
-        charts.line("Wasted", [bar.wasted for bar in bars], colour="unused"),
-        charts.line("Allocated but unmeasured", [bar.unmeasured for bar in bars], colour="unmeasured"),
-    ]
-    return charts.chart("stack", "By day", "GPU-hours", edges, series, bars=True)
