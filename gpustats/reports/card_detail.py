@@ -9,7 +9,7 @@ from gpustats.accounting.health.signs import EVENTS, Kind
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Card, Illness, Repair, Sign
 from gpustats.lib import times
-from gpustats.reports import cards, hurt_jobs
+from gpustats.reports import card_texts, cards, hurt_jobs
 
 MOST_EVENTS = 500
 RISES = {
@@ -43,13 +43,22 @@ class Detail(cards.CardShape):
     places: list[PlaceShape]
     events: list[EventShape]
     jobs: list[hurt_jobs.HurtJobShape]
+    drainCommand: str | None
+    vendorSummary: str
 
 
 def detail(card: Card) -> Detail:
     with one_state():
         (shape,) = cards.card_shapes([card])
         events = sorted(_events(card), key=lambda event: (event["time"], event["code"], event["message"]), reverse=True)
-        return {**shape, "places": _places(card), "events": events[:MOST_EVENTS], "jobs": hurt_jobs.of_card(card)}
+        return {
+            **shape,
+            "places": _places(card),
+            "events": events[:MOST_EVENTS],
+            "jobs": hurt_jobs.of_card(card),
+            "drainCommand": card_texts.drain_command(shape),
+            "vendorSummary": card_texts.vendor_summary(shape, events),
+        }
 
 
 def _places(card: Card) -> list[PlaceShape]:

@@ -46,6 +46,7 @@ class CardShape(TypedDict):
     firstSeen: str | None
     lastSeen: str | None
     isRemoved: bool
+    note: str  # why it is unknown, where no reason tells
 
 
 class ListPage(NamedTuple):
@@ -116,9 +117,18 @@ def card_shapes(cards: list[Card]) -> list[CardShape]:
                 "firstSeen": times.iso(first_seen),
                 "lastSeen": times.iso(last_seen),
                 "isRemoved": card.is_removed,
+                "note": _note(card, reasons[card.uuid]),
             }
         )
     return shapes
+
+
+def _note(card: Card, reasons: list[ReasonShape]) -> str:
+    if card.is_removed:
+        return "It has been replaced or taken out."
+    if card.state == State.UNKNOWN and not reasons:
+        return "It has stopped reporting. Its node or its exporter may be down."
+    return ""
 
 
 def _reasons(uuids: list[str]) -> dict[str, list[ReasonShape]]:

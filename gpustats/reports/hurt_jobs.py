@@ -1,7 +1,7 @@
 """The jobs that sick cards hurt, and the GPU time that was lost with them."""
 
 from collections import defaultdict
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from gpustats.accounting import figures
 from gpustats.accounting.health import spans
@@ -28,6 +28,14 @@ class HurtJobShape(TypedDict):
     cost: float | None
     hurtGpuHours: float  # of all its GPUs, while the card was sick
     hurtCost: float | None  # the same part of its cost
+
+
+class Totals(NamedTuple):
+    gpu_hours: float
+    hurt_gpu_hours: float
+    cost: float | None  # of the jobs that have a price, like the next
+    hurt_cost: float | None
+    unpriced_jobs: int
 
 
 def of_card(card: Card) -> list[HurtJobShape]:
@@ -60,6 +68,17 @@ def _shape(job: jobs.JobShape, harms: list[Harm]) -> HurtJobShape:
         "hurtGpuHours": hurt_hours,
         "hurtCost": None if totals["cost"] is None else round(totals["cost"] * hurt_part, 6),
     }
+
+
+def totals(hurt: list[HurtJobShape]) -> Totals:
+    costs = [job["cost"] for job in hurt if job["cost"] is not None]
+    return Totals(
+        gpu_hours=sum(job["gpuHours"] for job in hurt),
+        hurt_gpu_hours=sum(job["hurtGpuHours"] for job in hurt),
+        cost=sum(costs) if costs else None,
+        hurt_cost=sum(job["hurtCost"] or 0 for job in hurt) if costs else None,
+        unpriced_jobs=len(hurt) - len(costs),
+    )
 
 
 def lost_hours_by_model(start: float, end: float, cluster: str | None = None) -> dict[str, float]:

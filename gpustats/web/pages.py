@@ -30,6 +30,7 @@ SECTIONS = {
     "slurm-job": "jobs",
     "array": "jobs",
     "node": "nodes",
+    "card": "health",
 }  # the menu entry that a page lies under
 BILLING_AREAS = {"statements", "accounts", "prices", "billing-log"}  # first parts of the paths under Billing
 PAGES_OF_FORMS = {"job-cancel": "job"}  # for a form that is sent to an address with no page of its own
@@ -126,6 +127,7 @@ def _menu(caller: Caller) -> list[MenuLink]:
         ("overview", "Overview", caller.sees_everything and settings.HISTORY_ENABLED),
         ("jobs", "GPU Analysis", settings.HISTORY_ENABLED),
         ("nodes", "Nodes", True),
+        ("health", "Health", caller.sees_everything and settings.HISTORY_ENABLED),
         ("usage", "Usage", settings.HISTORY_ENABLED),
         ("statements", "Billing", settings.HISTORY_ENABLED and has_billing(caller)),
         ("status", "Status", caller.is_admin),

@@ -10,8 +10,10 @@ from django.shortcuts import redirect, render
 from rest_framework import serializers
 
 from gpustats.access.callers import Caller
+from gpustats.accounting.health.signs import card_id
 from gpustats.ledger.capacity import label_of
-from gpustats.reports import live_nodes, node_detail, node_states, params
+from gpustats.reports import fleet_health, live_nodes, node_detail, node_states, params
+from gpustats.reports.cards import CardShape
 from gpustats.reports.node_states import DeviceState, Gap, NodeState, Use
 from gpustats.web import inputs
 from gpustats.web.pages import page
@@ -73,13 +75,15 @@ def grid(request: HttpRequest, caller: Caller) -> HttpResponse:
     nodes = [node for node in nodes if _has_words(node, words)]
     chosen = FILTERS.get(asked.get("show", ""))
 
+    sick_by_node = fleet_health.sick_by_node(caller)
     clusters = defaultdict(list)
     shown: list[DeviceState] = []
     for node in nodes:
         states = [state for state in node.devices if not chosen or chosen.matches(state)]
         if states:
-            cells = [_cell(state, is_named=chosen is not None) for state in states]
-            clusters[node.cluster].append(Tile(node.name, node.model, cells, _notes(node)))
+            sick = sick_by_node.get(node.key, [])
+            cells = [_marked(_cell(state, is_named=chosen is not None), state, sick) for state in states]
+            clusters[node.cluster].append(Tile(node.name, node.model, cells, _health_notes(sick) + _notes(node)))
             shown += states
     instance_count = sum(bool(state.device.instance) for state in shown)
     context = {
@@ -113,6 +117,21 @@ def _notes(node: NodeState) -> list[str]:
     if any(state.stale_ids for state in node.devices):
         notes.append("Stale label")
     return notes
+
+
+def _health_notes(sick: list[CardShape]) -> list[str]:
+    indices = defaultdict(list)
+    for card in sick:
+        indices[card["state"]].append(card["index"])
+    return [f"GPU {', '.join(of_state)} {state}" for state, of_state in indices.items()]
+
+
+def _marked(cell: Cell, state: DeviceState, sick: list[CardShape]) -> Cell:
+    """Marks the cell of a sick card. One that has gone silent is known here only by its index."""
+    for card in sick:
+        if card["uuid"] == card_id(state.device) or (state.is_silent and card["index"] == state.device.gpu):
+            return cell._replace(css_class=f"{cell.css_class} mark-{card['state']}")
+    return cell
 
 
 def _cell(state: DeviceState, is_named: bool) -> Cell:
@@ -151,4 +170,9 @@ def detail(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def _node_context(request: HttpRequest, caller: Caller, name: str) -> dict[str, Any]:
     wanted_cluster = params.ClusterParams.read(request.GET).get("cluster")
     detail = node_detail.read(name, wanted_cluster, caller)
-    return {"detail": detail, "node": detail.node, "has_stale_label": any(row.state.stale_ids for row in detail.rows)}
+    return {
+        "detail": detail,
+        "node": detail.node,
+        "has_stale_label": any(row.state.stale_ids for row in detail.rows),
+        "sick_cards": fleet_health.sick_by_node(caller).get(detail.node.key),
+    }
