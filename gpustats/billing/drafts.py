@@ -72,7 +72,10 @@ class Draft:
 
     def doubts(self) -> list[Omission]:
         """Returns the omissions that are in no section."""
-        unread = omissions.of_sources(self.period) if self.has_ended else ()
+        unread: list[Omission] = []
+        if self.has_ended:
+            unread += omissions.of_sources(self.period)
+            unread += omissions.of_early_import(self.period)
         return [*unread, *omissions.of_runaways(self.period)]
 
     @property
@@ -106,7 +109,10 @@ class Draft:
 
     def _usage(self, accounts: Collection[str] | None = None) -> Section:
         today = usage.of_period(self.period, self._prices(self.period), accounts)
-        return Section(today.lines, list(omissions.of_unbilled(self.month, today.unbilled)))
+        section = Section(today.lines, list(omissions.of_unbilled(self.month, today.unbilled)))
+        if accounts is None:
+            section.omissions.extend(omissions.of_refunds(self.period, today.lines))
+        return section
 
     def _corrections(self, period: Period, accounts: Collection[str] | None = None) -> Section:
         today = usage.of_period(period, self._prices(period), accounts)
@@ -176,7 +182,10 @@ def why_not_closable(month: str, calendar: Calendar) -> str | None:
     if month in calendar.closed:
         return f"{month} is already closed, and a closed month never changes."
     if calendar.last and not calendar.is_next(month):
-        return f"Months are closed in order, and the next is {months.after(calendar.last.month)}, not {month}."
+        reason = f"Months are closed in order, and the next is {months.after(calendar.last.month)}, not {month}."
+        if month < min(calendar.closed):
+            reason += " Months before the first closed one are never billed."
+        return reason
     if calendar.period(month).end > time.time():
         return f"{month} has not ended yet, so it cannot be closed."
     return None

@@ -1,11 +1,14 @@
-"""What is missing from a month, or doubtful. Closing it all the same takes `--force`."""
+"""What is missing from a month, or doubtful. If it has a fix, closing the month all the same takes `--force`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from gpustats.accounting.measurements import HOUR
+from gpustats.billing import money, refunded
+from gpustats.billing.lines import DraftLine
 from gpustats.billing.models import Omission
 from gpustats.billing.months import Period
 from gpustats.billing.usage import Unbilled
@@ -43,23 +46,49 @@ def of_unbilled(month: str, unbilled: Unbilled) -> Iterator[Omission]:
 
 def of_runaways(period: Period) -> Iterator[Omission]:
     """Yields an omission for each account with time from a run whose end Slurm's accounting missed."""
-    runaways = Run.objects.filter(is_runaway=True, start__lt=period.end).values_list("id", "job_id")
+    runaways = Run.objects.filter(is_runaway=True, start__lt=period.end)
+    for account, job_ids in _job_ids_by_account(runaways, period):
+        text = (
+            f"Runaway jobs of {_name(account)} ({_some(job_ids)}) have no believable end. They are billed as recorded"
+        )
+        yield Omission(
+            account=account, text=text, fix="correct them with `sacctmgr show runawayjobs`, and read them again"
+        )
+
+
+def of_early_import(period: Period) -> Iterator[Omission]:
+    """Yields an omission for each account whose jobs were still running in a file made before the period's end."""
+    if settings.SLURM_SOURCE:  # `of_sources` says how far that has been read
+        return
+    unfinished = Run.objects.filter(end=None, is_runaway=False, seen_at__lt=period.end)
+    for account, job_ids in _job_ids_by_account(unfinished, period):
+        text = (
+            f"Jobs of {_name(account)} ({_some(job_ids)}) were still running in records from before the month's end, "
+            "so some of their time may be missing"
+        )
+        yield Omission(account=account, text=text, fix="")
+
+
+def _job_ids_by_account(runs: QuerySet[Run], period: Period) -> list[tuple[str, set[str]]]:
+    """Returns Slurm's ids of those runs that held GPUs in the period."""
     job_ids_by_account = defaultdict(set)
-    for batch in bulk.batches(runaways):
+    for batch in bulk.batches(runs.values_list("id", "job_id")):
         run_ids, raw_ids = zip(*batch, strict=True)
         holds = Hold.objects.filter(job__raw_id__in=raw_ids, run_id__in=run_ids)
         in_period = holds.filter(start__lt=period.end, end__gt=period.start)
         for account, display_id in in_period.values_list("run__account", "run__display_id"):
             job_ids_by_account[account].add(display_id)
+    return sorted(job_ids_by_account.items())
 
-    for account, job_ids in sorted(job_ids_by_account.items()):
-        named = ", ".join(sorted(job_ids)[:MOST_JOBS_NAMED])
-        if len(job_ids) > MOST_JOBS_NAMED:
-            named += f" and {len(job_ids) - MOST_JOBS_NAMED:,} more"
-        text = f"Runaway jobs of {_name(account)} ({named}) have no believable end. They are billed as recorded"
-        yield Omission(
-            account=account, text=text, fix="correct them with `sacctmgr show runawayjobs`, and read them again"
-        )
+
+def of_refunds(period: Period, usage_lines: list[DraftLine]) -> Iterator[Omission]:
+    """Yields an omission for each account that is now to pay more or less for some jobs than it was refunded."""
+    for account, refunds in sorted(refunded.outdated(period, usage_lines).items()):
+        job_ids = _some({refund.display_id for refund in refunds})
+        credit = money.text(sum(refund.credited_cents for refund in refunds))
+        cost = money.text(sum(refund.cost_cents for refund in refunds))
+        text = f"Jobs of {_name(account)} ({job_ids}) were refunded {credit} for {period.month}, but now cost it {cost}"
+        yield Omission(account=account, text=text, fix="")
 
 
 def of_currency(account: str, subject: str, currency: str) -> Iterator[Omission]:
@@ -71,6 +100,11 @@ def of_currency(account: str, subject: str, currency: str) -> Iterator[Omission]
 
 def _name(account: str) -> str:
     return f"account {account}" if account else "no account"
+
+
+def _some(job_ids: Collection[str]) -> str:
+    named = ", ".join(sorted(job_ids)[:MOST_JOBS_NAMED])
+    return named if len(job_ids) <= MOST_JOBS_NAMED else f"{named} and {len(job_ids) - MOST_JOBS_NAMED:,} more"
 
 
 def _hours(seconds: float) -> str:

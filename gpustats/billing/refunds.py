@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from django.conf import settings
 from django.db.models import QuerySet
@@ -78,11 +79,15 @@ class Plan:
         return ", ".join(f"{counted(count, 'job')} {cause}" for cause, count in counts.items() if count)
 
 
+def is_refunded(job_id: int) -> bool:
+    """Returns whether the job with one of our ids has been refunded."""
+    return bool(refunded.among(_candidates(Job.objects.filter(id=job_id))))
+
+
 def plan(jobs: QuerySet[Job]) -> Plan:
     """Works out a refund of some jobs, and changes nothing."""
     with one_state():
-        columns = ("id", "raw_id", "cluster", "start", "end", "closed_at", "account", "other_accounts")
-        candidates = [Candidate(*row) for row in jobs.order_by().values_list(*columns).iterator(bulk.ROWS_AT_ONCE)]
+        candidates = _candidates(jobs)
         refunded_ids = refunded.among(candidates)
         unrefunded = [job for job in candidates if job.job_id not in refunded_ids]
         ended = [job for job in unrefunded if job.closed_at is not None]
@@ -127,7 +132,8 @@ def find_job(job_id: str, cluster: str | None = None, start: float | None = None
     if cluster is not None:
         jobs = jobs.filter(cluster=cluster)
     if start is not None:
-        jobs = jobs.filter(start__gte=start, start__lt=start + times.DAY)
+        day_end = times.midnight(times.day_of(start) + timedelta(days=1))
+        jobs = jobs.filter(start__gte=start, start__lt=day_end)
     matches = list(jobs.order_by("start")[:MOST_JOBS_NAMED])
     if not matches:
         raise UserError(f"No GPU job {job_id} was found", "check the id, which for an array's task is like 123_4")
@@ -140,6 +146,11 @@ def find_job(job_id: str, cluster: str | None = None, start: float | None = None
             f"Job {job_id} is an array", f"name one task, such as {job.display_id}, or refund from the jobs list"
         )
     return Job.objects.filter(id=job.id)
+
+
+def _candidates(jobs: QuerySet[Job]) -> list[Candidate]:
+    columns = ("id", "raw_id", "cluster", "start", "end", "closed_at", "account", "other_accounts")
+    return [Candidate(*row) for row in jobs.order_by().values_list(*columns).iterator(bulk.ROWS_AT_ONCE)]
 
 
 def _store(account: str, charges: list[Charge], currency: str, reason: str, actor: str) -> None:

@@ -8,6 +8,7 @@ from datetime import date
 from gpustats.access.callers import Caller, scope_of
 from gpustats.accounting import figures
 from gpustats.billing.models import AccountDetails, Budget, Line, StatementAccount
+from gpustats.ledger.models import Job
 from gpustats.ledger.usage.account_days import Billed, add_up, billed_by_day
 from gpustats.lib import times
 from gpustats.reports.errors import Problem
@@ -64,6 +65,11 @@ def _with_settings() -> set[str]:
     return {*with_budgets, *AccountDetails.objects.values_list("account", flat=True)}
 
 
+def _with_jobs() -> set[str]:
+    """Returns the accounts of all jobs. One that is idle this month still needs contacts for last month's bill."""
+    return set(Job.objects.values_list("account", flat=True).distinct())
+
+
 def closed_months(account: str, visible_branch: list[str]) -> list[str]:
     """Returns the closed months whose statement has something for the account that the caller may see, newest first."""
     with_lines = Line.objects.filter(account__in=visible_branch).values("statement_id")
@@ -78,7 +84,7 @@ def this_month(led: set[str] | None, tree: Tree, top: str | None = None) -> list
         wanted = tree.branch(top) if led is None else tree.branch(top) & led
     days_by_account = billed_by_day(wanted, times.midnight(month_start()), time.time())
     alone = {account: add_up(days.values()) for account, days in days_by_account.items()}
-    names = (tree.names | alone.keys() | _with_settings()) - {""} if wanted is None else wanted
+    names = (tree.names | alone.keys() | _with_settings() | _with_jobs()) - {""} if wanted is None else wanted
 
     paths = {}
     sums_below = defaultdict(list)

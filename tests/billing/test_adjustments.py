@@ -1,10 +1,14 @@
 """Charges, credits and refunds that an admin enters."""
 
+from datetime import date
+
 import pytest
+from django.core.management import call_command
 
 from gpustats.billing import adjustments, refunds
 from gpustats.billing.models import Adjustment, LogEntry
 from gpustats.ledger.models import Job, JobAlias
+from gpustats.lib import times
 from gpustats.lib.errors import UserError
 from tests.support import ledger
 from tests.support.product import HOUR, expect
@@ -162,3 +166,40 @@ def test_a_refund_keeps_the_currency_that_was_billed(settings):
     refund("1")
     with pytest.raises(UserError, match="is in USD, and is not converted to EUR"):
         close("2025-04")
+
+
+def test_the_day_on_which_a_job_started_may_have_25_hours(settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    midnight = times.midnight(date(2025, 10, 26))
+    run(1, midnight + 24.5 * HOUR, 0.25)
+    run(1, midnight + 25 * HOUR, 2, cluster="edge", nodes="b")
+    assert refund("1", start=midnight).total == "0.63"
+
+
+def test_a_credit_with_a_comma_is_told_how_to_be_written():
+    with pytest.raises(UserError, match="'-12,50' is not an amount"):
+        call_command("adjust", "--account", "physics", "--amount", "-12,50", "--reason", "Outage")
+
+
+def test_a_refund_that_an_open_months_cost_has_left_behind_is_mentioned():
+    run(1, MARCH, 10)
+    run(2, MARCH, 4, account="arts")
+    refund("1")
+    refund("2")
+    assert statement("2025-03")["leftOut"] == []
+    price("5", since="2025-03-01")
+    run(2, MARCH, 4, account="biology")
+    close("2025-03")
+    assert statement("2025-03")["leftOut"] == [
+        "Jobs of account arts (2) were refunded 10.00 for 2025-03, but now cost it 0.00.",
+        "Jobs of account physics (1) were refunded 25.00 for 2025-03, but now cost it 50.00.",
+    ]
+
+
+def test_an_odd_cent_that_shifts_after_a_refund_is_not_mentioned():
+    run(2, MARCH + HOUR, 1 / 60)
+    assert refund("2").total == "0.04"
+    run(1, MARCH + 2 * HOUR, 1 / 60)
+    run(3, MARCH + 3 * HOUR, 1 / 60)
+    assert ("2", "0.05") in amounts("2025-03")
+    assert statement("2025-03")["leftOut"] == []

@@ -243,3 +243,16 @@ def test_the_list_runs_from_the_first_job_and_then_from_the_first_closed_month(m
     assert listed() == [("2025-04", "open", "0.00"), ("2025-03", "open", "2.00"), ("2025-02", "open", "1.00")]
     close("2025-03")
     assert listed() == [("2025-04", "open", "0.00"), ("2025-03", "closed", "2.00")]
+
+
+def test_records_imported_before_the_months_end_are_mentioned_and_hold_nothing_up():
+    price("2.5")
+    ledger.record("1", APRIL - DAY, None, seen_at=APRIL - HOUR)
+    ledger.record("2", APRIL - DAY, None, seen_at=APRIL + HOUR)
+    close("2025-03")
+    assert statement("2025-03")["leftOut"] == [
+        "Jobs of account physics (1) were still running in records from before the month's end, "
+        "so some of their time may be missing."
+    ]
+    with pytest.raises(UserError, match="before the first closed one are never billed"):
+        close("2025-02")

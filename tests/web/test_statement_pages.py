@@ -269,3 +269,34 @@ def test_a_slow_mail_server_leaves_the_rest_for_the_next_press(march, mailbox, a
     monkeypatch.setattr(month_end, "MAILING_SECONDS", -1)
     assert "Send 1 mail" in words(admin.post("/statements/2025-03/mail", follow=True))
     assert mailbox.recipients == ["lab@example.org"]
+
+
+def test_a_jobs_page_tells_an_admin_that_it_was_refunded(march, admin):
+    path = f"/jobs/{Job.objects.get(raw_id='4').id}"
+    assert "Refund…" in words(admin.get(path))
+    call_command("adjust", "--job", "4", "--reason", "Faulty node", stdout=io.StringIO())
+    assert "Refunded" in words(admin.get(path))
+    assert "Refund…" not in words(admin.get(path))
+
+
+def test_a_doubt_that_holds_nothing_up_is_shown_before_the_close(march, admin):
+    ledger.record("5", MARCH, None, seen_at=MARCH + HOUR)
+    assert "(5) were still running" in words(admin.get("/statements/2025-03/close"))
+
+
+def test_the_command_shows_time_with_no_account(march, capsys):
+    run("5", 9, 2, "")
+    call_command("statement", "show", "2025-03", "--account", "-")
+    assert "Total: 5.00 USD" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["a/b &é?#<b>", "=sum(1)", "100%", "close"])
+def test_an_oddly_named_account_has_its_pages(march, admin, name):
+    run("5", 9, 2, name)
+    closing.close("2025-03", "tester")
+    for start in ("/statements/2025-03", "/accounts"):
+        links = re.findall(r'<a href="([^"]+)">([^<]+)</a>', admin.get(start).text)
+        (path,) = [html.unescape(path) for path, label in links if html.unescape(label) == name]
+        reply = admin.get(path)
+        assert reply.status_code == 200
+        assert html.escape(name) in reply.text

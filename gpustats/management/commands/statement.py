@@ -7,7 +7,7 @@ from gpustats.billing import adjustments, closing, log, months
 from gpustats.ledger.ingest.history import require_history
 from gpustats.lib import command
 from gpustats.lib.errors import UserError
-from gpustats.reports import statement_csv, statement_mail, statements
+from gpustats.reports import params, statement_csv, statement_mail, statements
 from gpustats.reports.csv_text import csv_text
 from gpustats.reports.statements import ADMIN
 from gpustats.terminal import statement as terminal
@@ -22,7 +22,7 @@ class Command(command.Command):
         actions = parser.add_subparsers(dest="action", required=True)
         show = actions.add_parser("show", help="show a month; an open one is a preview")
         show.add_argument("month", metavar="MONTH", help=MONTH_HELP)
-        show.add_argument("--account", help="only this account and those below it")
+        show.add_argument("--account", type=params.owner, help="only this account and those below it; - is none")
         formats = show.add_mutually_exclusive_group()
         formats.add_argument("--json", action="store_true", help="print it as the API gives it")
         formats.add_argument("--csv", action="store_true", help="print a row for each line")
@@ -52,7 +52,7 @@ class Command(command.Command):
             raise UserError("Some mail failed", "fix the cause and run this again, which sends only what is missing")
 
     def _show(self, month: str, account: str | None, as_json: bool, as_csv: bool) -> None:
-        if account is not None:
+        if account:
             adjustments.check_account(account)
         statement = statements.statement(ADMIN, month, account)
         if as_json:

@@ -10,7 +10,7 @@ from django.utils.html import escape
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString, mark_safe
 
-from gpustats.billing import money
+from gpustats.billing import money, refunds
 from gpustats.ledger.models import Price
 from gpustats.lib import times
 from gpustats.reports.statement_overview import month_in_words
@@ -18,6 +18,7 @@ from gpustats.reports.statement_overview import month_in_words
 register = template.Library()
 register.filter(month_in_words)
 register.filter("from_cents", money.text)
+register.filter(refunds.is_refunded)
 BACKQUOTED = re.compile(r"`([^`]+)`")
 
 

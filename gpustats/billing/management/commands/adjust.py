@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -12,6 +13,8 @@ class Command(command.Command):
     help = "Charge or credit an account, or refund a job, on the next statement"
 
     def add_arguments(self, parser: CommandParser) -> None:
+        # Or argparse takes -12,50 for an option, and says that the amount is missing.
+        parser._negative_number_matcher = re.compile(r"-[0-9.]")
         subject = parser.add_mutually_exclusive_group(required=True)
         subject.add_argument("--account", help="the account to charge or credit")
         subject.add_argument("--job", metavar="ID", help="credit what this job has cost; such as 123 or 123_4")
