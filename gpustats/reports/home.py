@@ -51,7 +51,7 @@ class Member(NamedTuple):
     running: int
     waiting: int
     use: usage.Row  # this month
-    recoverable_hours: float  # in the last ADVICE_DAYS
+    recoverable_hours: float | None  # in the last ADVICE_DAYS; None if nothing is known to have been measured
 
 
 class SharedBudget(NamedTuple):
@@ -138,13 +138,15 @@ def _members(user_lines: usage.Lines, jobs_now: Now, recoverable_seconds: dict[s
     use_by_user: dict[str, usage.Row] = {row["key"]: row for row in usage.rows(user_lines, "user")}
     for name in sorted({*jobs_now.running_by_user, *jobs_now.waiting_by_user, *recoverable_seconds}):
         use_by_user.setdefault(name, usage.total({}))
+    recoverable_hours = {name: 0.0 for name, use in use_by_user.items() if use["gpuHours"]}
+    recoverable_hours |= {name: figures.hours(seconds) for name, seconds in recoverable_seconds.items()}
     return [
         Member(
             name=name,
             running=jobs_now.running_by_user[name],
             waiting=jobs_now.waiting_by_user[name],
             use=use,
-            recoverable_hours=figures.hours(recoverable_seconds.get(name, 0)),
+            recoverable_hours=recoverable_hours.get(name),
         )
         for name, use in use_by_user.items()
     ]

@@ -125,6 +125,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
 def _menu(caller: Caller) -> list[MenuLink]:
     entries = [
         ("overview", "Overview", caller.sees_everything and settings.HISTORY_ENABLED),
+        ("home", "Your jobs" if caller.sees_everything else "Home", settings.HISTORY_ENABLED),
         ("jobs", "GPU Analysis", settings.HISTORY_ENABLED),
         ("nodes", "Nodes", True),
         ("health", "Health", caller.sees_everything and settings.HISTORY_ENABLED),

@@ -8,6 +8,7 @@ from gpustats.web.views import (
     billing_log,
     cancel,
     health,
+    home,
     job,
     job_log,
     jobs,
@@ -32,6 +33,7 @@ admin.autodiscover()
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
+    path("home", home.home_page, name="home"),
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/<int:our_id>", job.detail, name="job"),
     path("jobs/<int:our_id>/array", array.detail, name="array"),

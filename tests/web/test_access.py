@@ -83,8 +83,8 @@ def test_a_role_finds_every_job_that_it_may_see(signed_in, jobs, name, url):
     assert {user for user, (raw_id, _) in OWNERS.items() if raw_id in body} == SEES[name]
 
 
-def test_a_researcher_lands_on_their_jobs_and_a_viewer_on_the_overview(signed_in):
-    assert signed_in("ana").get("/").url == "/jobs"
+def test_a_researcher_lands_on_their_home_page_and_a_viewer_on_the_overview(signed_in):
+    assert signed_in("ana").get("/").url == "/home"
     assert "Where GPU time went" in text(signed_in("viewer").get("/"))
 
 

@@ -115,8 +115,9 @@ def test_pages_of_jobs_follow_on(site, visit):
     assert page.locator("#count").inner_text().startswith("1–50")
 
 
-def test_a_researcher_lands_on_their_own_jobs_and_downloads_them(site, visit):
+def test_a_researcher_finds_their_own_jobs_and_downloads_them(site, visit):
     page = visit("/", "user01")
+    submit(page, page.get_by_role("link", name="All jobs").click)
     agree(page, site, "user=user01&ordering=-wastedGpuHours")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download CSV").click()

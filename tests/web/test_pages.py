@@ -15,7 +15,9 @@ from gpustats.ledger.models import Hold, Job, Measurement, Price
 from tests.support import ledger
 from tests.support.services import free_port
 
-LISTS = ["/", "/jobs", "/jobs?search=work", "/nodes", "/nodes/n1", "/usage", "/usage?by=user", "/usage?by=job"]
+LISTS = [
+    "/", "/home", "/jobs", "/jobs?search=work", "/nodes", "/nodes/n1", "/usage", "/usage?by=user", "/usage?by=job",
+]  # fmt: skip
 HOSTILE = "\"'><img src=x onerror=alert(1)>{{7*7}}"
 
 

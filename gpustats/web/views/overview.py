@@ -10,13 +10,13 @@ from django.shortcuts import redirect, render
 from gpustats.access.callers import Caller, scope_of, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
-from gpustats.ledger import job_search, lock, reviews
+from gpustats.ledger import job_search, reviews
 from gpustats.ledger.capacity import label_of
 from gpustats.ledger.job_search import JobFilter
-from gpustats.ledger.linking.job_totals import QUIET_SECONDS
 from gpustats.ledger.models import Job
 from gpustats.ledger.usage import totals
 from gpustats.reports import capacity, node_states, params, usage
+from gpustats.reports.waiting import still_reported_since
 from gpustats.web import charts, inputs, ranges
 from gpustats.web.pages import page
 from gpustats.web.range_form import RangeForm
@@ -59,7 +59,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     if not settings.HISTORY_ENABLED:
         return redirect("nodes")
     if not caller.sees_everything:
-        return redirect("jobs")
+        return redirect("home")
     typed_in = inputs.read(request, params.RangeParams, also_known=("range",))
     form = RangeForm(typed_in, default="1d", offered=PRESETS)
     context = {"inputs": typed_in, "form": form, "clusters": job_search.cluster_names()}
@@ -93,8 +93,7 @@ def _figures(caller: Caller, period: ranges.Range, cluster: str | None) -> dict[
 def _jobs_now(visible: QuerySet[Job], cluster: str | None) -> JobsNow:
     """Counts the running and the waiting jobs, whatever range is shown."""
     running = JobFilter(cluster=cluster, running=True)
-    # A job stays PENDING if Slurm stops reporting it, so the count and its list both leave out the quiet ones.
-    reported_since = int(max(lock.state().horizon - QUIET_SECONDS, 0))
+    reported_since = still_reported_since()
     waiting = JobFilter(cluster=cluster, state="PENDING", start=reported_since)
     return JobsNow(
         running=running.apply(visible).count(),
