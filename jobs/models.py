@@ -124,3 +124,15 @@ class Coordinator(models.Model):
     class Meta:
         db_table = "gpustats_slurm_coordinator"
         constraints = [models.UniqueConstraint(fields=["user", "account"], name="coordinator_identity")]
+
+
+class Pseudonym(models.Model):
+    """Stands for a person who was anonymized, in the jobs that they had submitted by then."""
+
+    name = models.TextField(primary_key=True)
+    salt = models.TextField()  # the same in every row, so that a record's user is hashed only once
+    digest = models.TextField()  # of the name that it replaced
+    until = models.BigIntegerField()
+
+    class Meta:
+        db_table = "gpustats_pseudonym"

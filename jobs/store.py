@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 from django.db.models import F, QuerySet
 
-from jobs import details, events, gres, merging
+from jobs import details, events, gres, merging, pseudonyms
 from jobs.models import Cluster, Run
 from jobs.record import LOST, Record
 
@@ -82,6 +82,7 @@ def is_fault_of_record(error: Exception) -> bool:
 
 def _store_all(records: Sequence[Record], tally: Tally) -> None:
     stored = _stored_runs({record.job_id for record in records})
+    records = pseudonyms.with_pseudonyms(records, (old.record for old in chain.from_iterable(stored.values())))
     news: NewsByPlace = defaultdict(events.News)
     merged = _merged_runs(stored, records, news)
 
@@ -142,6 +143,7 @@ def _merged_runs(
     for runs in merged.values():
         if len(runs) > 1:
             merging.tidy(runs)
+        pseudonyms.blank_personal_fields(runs)
     return merged
 
 

@@ -16,6 +16,11 @@ from gpustats.access.models import MAX_USER_NAME_LENGTH, Grant, Identity, Origin
 
 # Ends the name of a placeholder, which stands for a deleted admin in the log. No form accepts such a name.
 DELETED_SUFFIX = " (deleted)"
+LAST_ADMIN = "That would leave no admin who can sign in. Make another user an admin first."
+
+
+def placeholder_name(name: str) -> str:
+    return name[: MAX_USER_NAME_LENGTH - len(DELETED_SUFFIX)] + DELETED_SUFFIX
 
 
 def session_keys(user: User) -> list[str]:
@@ -90,7 +95,7 @@ def _keep_log(user: User) -> None:
     entries = LogEntry.objects.filter(user=user)
     if not entries.exists():
         return
-    name = user.username[: MAX_USER_NAME_LENGTH - len(DELETED_SUFFIX)] + DELETED_SUFFIX
+    name = placeholder_name(user.username)
     cannot_sign_in = {"is_active": False, "password": make_password(None)}
     placeholder, _ = User.objects.update_or_create(username=name, defaults=cannot_sign_in)
     entries.update(user=placeholder)

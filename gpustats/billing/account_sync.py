@@ -5,10 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from django.conf import settings
+from django.contrib.auth.models import User
 
+from gpustats.access.models import Token
 from gpustats.billing import log
 from gpustats.ledger import lock, task_status
-from jobs import account_store, accounts, sync
+from gpustats.ledger.models import Job
+from jobs import account_store, accounts, pseudonyms, sync
 from jobs.associations import Listing
 from jobs.errors import NotOffered
 
@@ -53,13 +56,22 @@ def store(listing: Listing, actor: str, cluster: str = "") -> list[str]:
             "No longer in Slurm": accounts.dropped() - dropped_before,
         }
         if listing.coordinators:
-            added, ended = account_store.store_coordinators(listing.coordinators)
+            added, ended = account_store.store_coordinators(_without_anonymized(listing.coordinators))
             names_by_change["New coordinators"] = {f"{user} of {account}" for user, account in added}
             names_by_change["No longer coordinators"] = {f"{user} of {account}" for user, account in ended}
         changes = [f"{change}: {_some(names)}." for change, names in names_by_change.items() if names]
         if changes:
             log.record(actor, "accounts import", " ".join(changes))
     return changes
+
+
+def _without_anonymized(users_by_account: dict[str, set[str]]) -> dict[str, set[str]]:
+    """Leaves out the people who were anonymized, unless somebody has used the name since."""
+    gone = set(pseudonyms.by_user(set().union(*users_by_account.values())))
+    gone -= set(User.objects.filter(username__in=gone).values_list("username", flat=True))
+    gone -= set(Token.objects.filter(name__in=gone).values_list("name", flat=True))
+    gone -= set(Job.objects.filter(user__in=gone).values_list("user", flat=True).distinct())
+    return {account: users - gone for account, users in users_by_account.items()}
 
 
 def import_listing(listing: Listing, actor: str, cluster: str = "") -> list[str]:

@@ -6,6 +6,8 @@ import time
 
 from gpustats.billing.models import LogEntry
 
+COMMAND_LINE_SUFFIX = " (command line)"
+
 
 def record(actor: str, action: str, detail: str) -> None:
     """Logs a change. Call it in the transaction that makes the change."""
@@ -18,4 +20,4 @@ def command_actor() -> str:
         name = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         name = f"uid {os.getuid()}"
-    return f"{name} (command line)"
+    return name + COMMAND_LINE_SUFFIX

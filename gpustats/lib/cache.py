@@ -85,4 +85,17 @@ class SharedCache(BaseCache):
 
     def clear(self) -> None:
         self.memory.clear()
-        self.files.clear()  # Redis may be the broker too, so it is never flushed
+        self.files.clear()
+        if self.redis:
+            self._clear_redis()
+
+    def _clear_redis(self) -> None:
+        """Deletes our keys alone. Redis may be the broker too, so it is never flushed."""
+        from redis import Redis, RedisError
+
+        try:
+            with Redis.from_url(settings.REDIS_URL, socket_connect_timeout=5, socket_timeout=5, retry=None) as client:
+                for key in client.scan_iter(self.make_key("*"), count=1000):
+                    client.delete(key)
+        except RedisError as error:
+            logger.warning("Redis is not answering, so what it has cached stays until it expires: %s", error)

@@ -14,7 +14,7 @@ from gpustats.lib.redaction import redact
 from gpustats.policy import audit, decision
 from gpustats.policy.decision import Step
 from gpustats.policy.models import Action
-from jobs import sync
+from jobs import pseudonyms, sync
 from jobs.errors import ResultUnknown, SlurmError
 from jobs.models import Run
 from jobs.record import ENDING, LOST, Record
@@ -117,7 +117,8 @@ def _running_record(source: Source, run: Run) -> Record:
 
 def _is_same_run(run: Run, record: Record) -> bool:
     """Returns whether a record is of this run. Ids wrap, differ by cluster, and outlive a requeue."""
-    for ours, theirs in ((run.cluster, record.cluster), (run.user, record.user)):
+    user = "" if pseudonyms.is_pseudonym(run.user) else run.user  # Slurm still has the real name
+    for ours, theirs in ((run.cluster, record.cluster), (user, record.user)):
         if ours and theirs and ours.lower() != theirs.lower():
             return False
     return record.submit == run.submit and record.start == run.start

@@ -7,8 +7,10 @@ from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import URLPattern, URLResolver, path
 
 from gpustats.web.pages import SESSION_ENDED
+from gpustats.web.person_admin import remove_person
 from gpustats.web.views.signin import SignOutView
 
 
@@ -18,6 +20,10 @@ class AdminSite(admin.AdminSite):
 
     def has_permission(self, request: HttpRequest) -> bool:
         return bool(request.user.is_active and getattr(request.user, "is_superuser", False))
+
+    def get_urls(self) -> list[URLResolver | URLPattern]:
+        removal = path("remove-person/", self.admin_view(remove_person), name="remove_person")
+        return [removal, *super().get_urls()]
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
         guarded = super().admin_view(view, cacheable)

@@ -20,7 +20,6 @@ ROLES = (
 ACCESS = (
     "Unticking Active ends these sessions and tokens for good. A new name ends the tokens, and takes the grants along."
 )
-LAST_ADMIN = "That would leave no admin who can sign in. Make another user an admin first."
 admin.site.unregister([Group, User])
 
 
@@ -29,7 +28,7 @@ class UserForm(UserChangeForm):  # type: ignore[type-arg]
         super().clean()
         stays_admin = self.cleaned_data["is_superuser"] and self.cleaned_data["is_active"]
         if not stays_admin and people.leaves_no_admin([self.instance]):
-            raise ValidationError(LAST_ADMIN)
+            raise ValidationError(people.LAST_ADMIN)
         return self.cleaned_data
 
 
@@ -38,7 +37,7 @@ class PasswordResetForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
         super().clean()
         can_sign_in = self.cleaned_data["set_usable_password"] or settings.AUTH_HEADER
         if not can_sign_in and people.leaves_no_admin([self.user]):
-            self.add_error("usable_password", LAST_ADMIN)
+            self.add_error("usable_password", people.LAST_ADMIN)
         return self.cleaned_data
 
 
@@ -101,7 +100,7 @@ class UserAdmin(auth_admin.UserAdmin):  # type: ignore[type-arg]
             listed.append(f"User: {user}")
             if access := _access(user):
                 listed.append(access)
-        refusals = [LAST_ADMIN] if people.leaves_no_admin(objs) else []
+        refusals = [people.LAST_ADMIN] if people.leaves_no_admin(objs) else []
         return listed, {"users": len(objs)}, set(), refusals
 
     def delete_model(self, request: HttpRequest, obj: User) -> None:
