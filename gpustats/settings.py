@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpustats.accounting.findings.kinds import Thresholds
-from gpustats.config import idle_policy, mail, oidc, parsers, paths, secrets
+from gpustats.config import idle_policy, mail, notices, oidc, parsers, paths, secrets
 from gpustats.config.environment import Environment, existing_file, number
 from gpustats.config.paths import bundled
 from gpustats.lib.errors import UserError
@@ -119,6 +119,7 @@ OIDC = oidc.read(env)
 SECRETS.append(secrets.client_auth(OIDC.client_id, OIDC.client_secret))
 
 SITE_URL = env.url("GPUSTATS_URL", "https", "http").rstrip("/")
+NOTICES = notices.read(env, has_mail=MAIL.is_set_up, has_slurm=bool(SLURM_SOURCE), has_site_url=bool(SITE_URL))
 _site = urlsplit(SITE_URL)
 FORCE_SCRIPT_NAME = _site.path or None
 STATIC_URL = f"{_site.path}/static/"

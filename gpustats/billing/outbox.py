@@ -1,7 +1,7 @@
 """Sends a mail at most once, however many workers try and wherever one is killed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from django.db import transaction
 
@@ -11,7 +11,13 @@ from gpustats.lib.errors import UserError
 
 
 def send_once(
-    key: str, recipient: str, subject: str, body: str, html: str = "", attachments: Sequence[mail.Attachment] = ()
+    key: str,
+    recipient: str,
+    subject: str,
+    body: str,
+    html: str = "",
+    attachments: Sequence[mail.Attachment] = (),
+    headers: Mapping[str, str] | None = None,
 ) -> bool:
     """Sends the mail, unless this key's has already gone to this recipient. Returns whether it was sent now.
 
@@ -22,7 +28,7 @@ def send_once(
         return False
     delivery = Delivery.objects.filter(key=key, recipient=recipient)
     try:
-        mail.send(recipient, subject, body, html, attachments)
+        mail.send(recipient, subject, body, html, attachments, headers)
     except UserError as error:
         state = Delivery.State.CLAIMED if isinstance(error, mail.MaybeSent) else Delivery.State.REFUSED
         delivery.update(state=state, error=redaction.redact(error.cause))

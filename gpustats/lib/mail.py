@@ -1,6 +1,6 @@
 """Sends mail through the site's SMTP server."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.charset import Charset
 from email.utils import formataddr, make_msgid, parseaddr
@@ -46,11 +46,20 @@ def require_set_up() -> None:
         raise UserError("Mail is not set up", "set GPUSTATS_SMTP_URL and GPUSTATS_MAIL_FROM")
 
 
-def send(recipient: str, subject: str, body: str, html: str = "", attachments: Sequence[Attachment] = ()) -> None:
+def send(
+    recipient: str,
+    subject: str,
+    body: str,
+    html: str = "",
+    attachments: Sequence[Attachment] = (),
+    headers: Mapping[str, str] | None = None,
+) -> None:
     """Returns once the server has accepted the message, and else raises UserError."""
     require_set_up()
     try:
-        _hand_over(_message(recipient, subject, body, html, attachments))
+        message = _message(recipient, subject, body, html, attachments)
+        message.extra_headers.update(headers or {})
+        _hand_over(message)
     except (OSError, ValueError) as error:  # smtplib's own errors are OSErrors
         raise UserError(f"Mail to {recipient} was not accepted ({error})", "check GPUSTATS_SMTP_URL") from None
 

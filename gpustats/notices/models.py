@@ -17,7 +17,7 @@ class Subscriber(models.Model):
 
     user = models.TextField(unique=True)  # the Slurm name; they need no account
     declined = models.JSONField(default=list)  # kinds
-    # Signs their links. The site's own key would not do, as a worker on another machine has a different one.
+    # Signs their links, which must outlive the site's own key: that is in no backup of the database.
     signing_key = models.TextField(default=new_signing_key)
 
     class Meta:

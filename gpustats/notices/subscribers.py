@@ -10,14 +10,18 @@ from django.db.models import QuerySet
 from gpustats.access.models import is_deactivated
 from gpustats.billing.models import Delivery
 from gpustats.ledger import bulk
+from gpustats.lib import mail
+from gpustats.lib.errors import UserError
 from gpustats.notices.models import Kind, Notice, Subscriber
 
 MOST_ID_DIGITS = 18
 
 
-def named(user: str) -> Subscriber:
-    subscriber, _ = Subscriber.objects.get_or_create(user=user)
-    return subscriber
+def address_of(user: str) -> str | None:
+    try:
+        return mail.address_of(user)
+    except UserError:
+        return None
 
 
 def declined_by(user: str) -> list[str]:
@@ -62,9 +66,9 @@ def _signer(subscriber: Subscriber) -> Signer:
 
 
 def forget(user: str) -> None:
-    """Deletes a person's name, choices and addresses. Call it only once no job has their name, or mail starts again."""
-    delete_notices(Notice.objects.filter(subscriber__user=user))
-    Subscriber.objects.filter(user=user).delete()
+    """Deletes a person's name, choices and addresses. If any job still has their name, mail starts again."""
+    delete_notices(Notice.objects.filter(subscriber__user__iexact=user))
+    Subscriber.objects.filter(user__iexact=user).delete()
 
 
 @transaction.atomic

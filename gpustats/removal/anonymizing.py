@@ -11,6 +11,7 @@ from gpustats.billing import names
 from gpustats.billing.models import Adjustment, Delivery, Line, LogEntry, Statement
 from gpustats.ledger import lock
 from gpustats.ledger.models import Day, DayUsage, Job, Repair, SetAside, Task
+from gpustats.notices import subscribers
 from gpustats.policy.models import Action
 from gpustats.removal.mentions import Mentions
 from gpustats.removal.person import Person
@@ -51,6 +52,7 @@ def _in_access(person: Person, pseudonym: str) -> None:
 
 def _in_mail(person: Person) -> None:
     """Takes their addresses off the accounts, and so no mail is sent again when its record is deleted."""
+    subscribers.forget(person.name)
     for details, contact in person.contact_of():
         if contact.lower() in person.addresses:
             details.contacts.remove(contact)

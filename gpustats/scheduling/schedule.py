@@ -22,17 +22,20 @@ SLURM = "gpustats.ledger.slurm_sync.on_schedule"
 IDLE_POLICY = "gpustats.policy.enforcing.on_schedule"
 ACCOUNTS = "gpustats.billing.account_sync.on_schedule"
 BUDGET_MAIL = "gpustats.billing.budget_mail.on_schedule"
+NOTICES = "gpustats.notices.sending.on_schedule"
 FUNCTION_PATHS = {
     CAPTURE: "gpustats.ledger.ingest.capture.on_schedule",
     UPKEEP: "gpustats.ledger.upkeep.on_schedule",
     SLURM: "gpustats.ledger.ingest.slurm.on_schedule",
     ACCOUNTS: "gpustats.billing.account_sync.on_schedule",
     BUDGET_MAIL: "gpustats.billing.budget_mail.on_schedule",
+    NOTICES: "gpustats.notices.sending.on_schedule",
     IDLE_POLICY: "gpustats.policy.enforcing.on_schedule",
 }
 LONGEST_SLURM_INTERVAL_SECONDS = 60  # the controller forgets a finished job within minutes
 SYNCS_PER_READ_OF_ACCOUNTS = 10  # the tree seldom changes, and is a long list for slurmdbd to make
 IDLE_POLICY_INTERVAL_SECONDS = 60
+CAPTURES_PER_ROUND_OF_NOTICES = 5
 
 
 def tasks() -> dict[str, float]:
@@ -48,6 +51,8 @@ def tasks() -> dict[str, float]:
         intervals[ACCOUNTS] = intervals[SLURM] * SYNCS_PER_READ_OF_ACCOUNTS
     if settings.MAIL.is_set_up:
         intervals[BUDGET_MAIL] = settings.CAPTURE_INTERVAL
+    if settings.NOTICES.is_on:
+        intervals[NOTICES] = settings.CAPTURE_INTERVAL * CAPTURES_PER_ROUND_OF_NOTICES
     if settings.IDLE_POLICY.is_on:
         intervals[IDLE_POLICY] = IDLE_POLICY_INTERVAL_SECONDS
     return intervals

@@ -115,6 +115,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "area": area,
         "is_by_proxy": ProxyHeaderMiddleware.header in request.META,
         "links": _menu(caller) if caller else [],
+        "sends_notices": settings.NOTICES.is_on and settings.HISTORY_ENABLED,
         "banner": settings.BANNER,
         "currency": settings.CURRENCY,
         "time_zone": settings.TIME_ZONE,

@@ -77,6 +77,8 @@ def _features() -> list[Feature]:
         Feature("Celery", settings.REDIS_URL, "REDIS_URL"),
         Feature("Sign-in by proxy", settings.AUTH_HEADER, "GPUSTATS_AUTH_HEADER"),
         Feature("Idle policy", settings.IDLE_POLICY.is_on, f"GPUSTATS_IDLE_POLICY is {settings.IDLE_POLICY.mode}"),
+        Feature("Job reports by mail", settings.NOTICES.sends_reports, "GPUSTATS_MAIL_JOB_REPORTS; see /mail/preview"),
+        Feature("Weekly digest", settings.NOTICES.sends_digests, "GPUSTATS_MAIL_DIGEST; see /mail/preview"),
         Feature("Prices", prices, f"{prices} set, in {settings.CURRENCY}"),
         Feature("Energy cost", settings.PRICE_PER_KWH is not None, "GPUSTATS_PRICE_PER_KWH"),
         Feature("CO₂", settings.CO2_KG_PER_KWH is not None, "GPUSTATS_CO2_KG_PER_KWH"),
