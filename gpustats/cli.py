@@ -25,7 +25,7 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "gpustats.settings"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the terminal's encoding
-    if sys.argv[1:2] in (["login"], ["logout"], ["job"], ["logs"], ["stats"], ["usage"]):
+    if sys.argv[1:2] in (["login"], ["logout"], ["gpus"], ["job"], ["logs"], ["stats"], ["usage"]):
         from gpustats.terminal import login_node  # the other commands need not wait for its imports
 
         if login_node.run(*sys.argv[1:]):

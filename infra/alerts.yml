@@ -36,3 +36,26 @@ groups:
         annotations:
           summary: Only {{ $value | humanizePercentage }} of the GPU time that jobs hold is measured
           description: Check the exporters and the prolog on the nodes of jobs with low coverage.
+
+      - alert: GpuFaulty
+        expr: max by (cluster, node, gpu, uuid) (gpustats_gpu_sick{state="faulty"})
+        labels: {severity: critical}
+        annotations:
+          summary: GPU {{ $labels.gpu }} of {{ $labels.node }} is faulty
+          description: Its page under Health has the reason, and the line that drains the node.
+
+      - alert: GpuSuspect
+        expr: max by (cluster, node, gpu, uuid, reason) (gpustats_gpu_sick{state="suspect"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU {{ $labels.gpu }} of {{ $labels.node }} is suspect ({{ $labels.reason }})
+          description: Its page under Health has the evidence and the usual remedy.
+
+      - alert: GpuExporterFrozen
+        expr: max by (cluster, node) (gpustats_gpu_sick{reason="frozen"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The GPU readings of {{ $labels.node }} have frozen
+          description: Restart its exporter. Jobs on this node go unmeasured.

@@ -1,4 +1,4 @@
-"""Slurm's own commands on this machine: sacct, with squeue, scancel and sacctmgr."""
+"""Slurm's own commands on this machine: sacct, with squeue, sinfo, scancel and sacctmgr."""
 
 import json
 import os
@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from datetime import UTC
 from functools import cached_property
 
-from jobs import associations, header, sacct_text, slurm_json, source
+from jobs import associations, header, nodes, sacct_text, slurm_json, source
 from jobs.associations import Listing
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
+from jobs.nodes import Node
 from jobs.record import Record, Report
 
 DENIED_WORDS = re.compile(r"authentica|credential|munge|denied|invalid user", re.I)
 # A user's own defaults would filter or reshape the output.
-USER_DEFAULT_PREFIXES = ("SACCT_", "SQUEUE_", "SCANCEL_")
+USER_DEFAULT_PREFIXES = ("SACCT_", "SQUEUE_", "SCANCEL_", "SINFO_")
 
 
 @dataclass
@@ -45,6 +46,10 @@ class Local:
 
     def coordinators(self) -> Listing:
         return self._sacctmgr(*associations.COORDINATOR_QUERY)
+
+    def nodes(self) -> list[Node]:
+        options = ["--all", "--local", "--Node", "--noheader", f"--Format={nodes.SINFO_FORMAT}"]
+        return nodes.from_sinfo(self._run(source.NODES_TIMEOUT_SECONDS, "sinfo", *options))
 
     def job(self, job_id: str) -> Record | None:
         selection = f"--jobs={source.raw_id(job_id)}"

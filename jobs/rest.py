@@ -11,9 +11,10 @@ from typing import Any
 
 import requests
 
-from jobs import associations, slurm_json, source
+from jobs import associations, nodes, slurm_json, source
 from jobs.associations import Listing
 from jobs.errors import NotOffered, Refused, ResultUnknown, SlurmError, Unreachable
+from jobs.nodes import Node
 from jobs.record import Record, Report
 
 VERSIONS = [f"v0.0.{number}" for number in range(45, 37, -1)]
@@ -104,6 +105,9 @@ class Rest:
         # Older versions always list them, and refuse a parameter. Newer ones only warn of the name they do not know.
         query = {"with_coords": "true", "WithCoordinators": "true"} if self._version() >= "v0.0.40" else {}
         return associations.from_replies([self._ask("slurmdb", "accounts", query, source.LIST_TIMEOUT_SECONDS)])
+
+    def nodes(self) -> list[Node]:
+        return nodes.from_reply(self._ask("slurm", "nodes", timeout=source.NODES_TIMEOUT_SECONDS))
 
     def job(self, job_id: str) -> Record | None:
         reply = self._ask("slurm", f"job/{source.raw_id(job_id)}")

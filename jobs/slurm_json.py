@@ -27,27 +27,27 @@ class ReplyError(NamedTuple):
 
 def errors(reply: Any) -> list[ReplyError]:
     """Returns the errors in a reply. Slurm may report them with HTTP 200."""
-    return [_reply_error(error) for error in _list(reply, "errors")]
+    return [_reply_error(error) for error in list_at(reply, "errors")]
 
 
 def _reply_error(error: Any) -> ReplyError:
-    number = _number(error, "error_number") or _number(error, "errno")
-    name = _text(error, "error")
-    description = _text(error, "description")
+    number = number_at(error, "error_number") or number_at(error, "errno")
+    name = text_at(error, "error")
+    description = text_at(error, "description")
     if name and description and name != description:
         return ReplyError(number, f"{name}: {description}")
     return ReplyError(number, name or description or str(error)[:200])
 
 
 def cluster(reply: Any) -> str:
-    return _text(reply, "meta", "slurm", "cluster")
+    return text_at(reply, "meta", "slurm", "cluster")
 
 
 def records(reply: Any, report: Report, now: int = 0) -> Iterator[Record]:
     """Yields the reply's records. `now` is when Slurm was asked; without it, the reply has to show when it was made."""
-    for position, job in enumerate(_list(reply, "jobs"), 1):
-        raw_id = str(_number(job, "job_id") or "")
-        cluster_name = _text(job, "cluster") or cluster(reply)
+    for position, job in enumerate(list_at(reply, "jobs"), 1):
+        raw_id = str(number_at(job, "job_id") or "")
+        cluster_name = text_at(job, "cluster") or cluster(reply)
         try:
             record = _common_fields(job, raw_id, cluster_name)
             if isinstance(job.get("time"), dict):
@@ -67,66 +67,66 @@ def _common_fields(job: Any, raw_id: str, cluster_name: str) -> Record:
     return Record(
         job_id=raw_id,
         cluster=cluster_name,
-        name=_text(job, "name"),
-        account=_text(job, "account"),
-        partition=_text(job, "partition"),
-        qos=_text(job, "qos"),
-        nodes=_text(job, "nodes"),
+        name=text_at(job, "name"),
+        account=text_at(job, "account"),
+        partition=text_at(job, "partition"),
+        qos=text_at(job, "qos"),
+        nodes=text_at(job, "nodes"),
         exit_code=_exit_code(job.get("exit_code")),
-        submit_line=_text(job, "submit_line"),
+        submit_line=text_at(job, "submit_line"),
     )
 
 
 def _from_accounting(job: dict[str, Any], record: Record) -> Record:
     record.display_id = _display_id(
-        array_id=_number(job, "array", "job_id"),
-        task_id=_number(job, "array", "task_id"),
-        waiting_tasks=_text(job, "array", "task"),
-        het_id=_number(job, "het", "job_id"),
-        het_offset=_number(job, "het", "job_offset"),
+        array_id=number_at(job, "array", "job_id"),
+        task_id=number_at(job, "array", "task_id"),
+        waiting_tasks=text_at(job, "array", "task"),
+        het_id=number_at(job, "het", "job_id"),
+        het_offset=number_at(job, "het", "job_offset"),
     )
-    record.user = _text(job, "user") or _text(job, "association", "user")
+    record.user = text_at(job, "user") or text_at(job, "association", "user")
     record.submit = _moment(job, "time", "submission") or 0
     record.start = _moment(job, "time", "start")
     record.end = _moment(job, "time", "end")
     record.state = _accounting_state(_at(job, "state", "current"), has_ended=record.end is not None)
-    record.suspended_seconds = _number(job, "time", "suspended") or 0
-    record.alloc_tres = _tres(_list(job, "tres", "allocated"))
-    record.req_tres = _tres(_list(job, "tres", "requested"))
-    record.time_limit = _time_limit(_number(job, "time", "limit"))
-    record.eligible = _number(job, "time", "eligible")
-    record.reason = _text(job, "state", "reason")
-    throttle = _number(job, "array", "limits", "max", "running", "tasks")
-    record.waiting_tasks = _waiting_tasks(record, _text(job, "array", "task"), throttle)
-    record.work_dir = _text(job, "working_directory")
-    record.stdout = _text(job, "stdout") or _text(job, "stdout_expanded")
-    record.stderr = _text(job, "stderr") or _text(job, "stderr_expanded")
-    steps = _list(job, "steps")
+    record.suspended_seconds = number_at(job, "time", "suspended") or 0
+    record.alloc_tres = _tres(list_at(job, "tres", "allocated"))
+    record.req_tres = _tres(list_at(job, "tres", "requested"))
+    record.time_limit = _time_limit(number_at(job, "time", "limit"))
+    record.eligible = number_at(job, "time", "eligible")
+    record.reason = text_at(job, "state", "reason")
+    throttle = number_at(job, "array", "limits", "max", "running", "tasks")
+    record.waiting_tasks = _waiting_tasks(record, text_at(job, "array", "task"), throttle)
+    record.work_dir = text_at(job, "working_directory")
+    record.stdout = text_at(job, "stdout") or text_at(job, "stdout_expanded")
+    record.stderr = text_at(job, "stderr") or text_at(job, "stderr_expanded")
+    steps = list_at(job, "steps")
     record.cpu_seconds = _cpu_seconds(job) or sum(map(_cpu_seconds, steps)) or None
     record.peak_memory = max(map(_peak_memory, steps), default=0) or None
-    return record.settle(_number(job, "time", "elapsed"))
+    return record.settle(number_at(job, "time", "elapsed"))
 
 
 def _from_controller(job: dict[str, Any], record: Record) -> Record:
     record.is_accounted = False
     record.display_id = _display_id(
-        array_id=_number(job, "array_job_id"),
-        task_id=_number(job, "array_task_id"),
-        waiting_tasks=_text(job, "array_task_string"),
-        het_id=_number(job, "het_job_id"),
-        het_offset=_number(job, "het_job_offset"),
+        array_id=number_at(job, "array_job_id"),
+        task_id=number_at(job, "array_task_id"),
+        waiting_tasks=text_at(job, "array_task_string"),
+        het_id=number_at(job, "het_job_id"),
+        het_offset=number_at(job, "het_job_offset"),
     )
-    record.user = _text(job, "user_name")
+    record.user = text_at(job, "user_name")
     record.submit = _moment(job, "submit_time") or 0
     record.start = _moment(job, "start_time")
     record.end = _moment(job, "end_time")
     record.state = _controller_state(job.get("job_state"), record)
-    record.alloc_tres = _text(job, "tres_alloc_str")
+    record.alloc_tres = text_at(job, "tres_alloc_str")
     record.req_tres = _requested_tres(job)
-    details = [_text(node_detail) for node_detail in _list(job, "gres_detail")]
+    details = [text_at(node_detail) for node_detail in list_at(job, "gres_detail")]
     record.gres_detail = ",".join(filter(None, details))
-    record.cpus = _number(job, "cpus")
-    record.time_limit = _time_limit(_number(job, "time_limit"))
+    record.cpus = number_at(job, "cpus")
+    record.time_limit = _time_limit(number_at(job, "time_limit"))
     record.suspended_seconds = _suspended_seconds(job, record)
     _add_controller_details(job, record)
 
@@ -138,20 +138,20 @@ def _from_controller(job: dict[str, Any], record: Record) -> Record:
 
 
 def _add_controller_details(job: dict[str, Any], record: Record) -> None:
-    record.eligible = _number(job, "eligible_time")
-    record.reason = _text(job, "state_reason")
-    record.reason_note = _text(job, "state_description")
+    record.eligible = number_at(job, "eligible_time")
+    record.reason = text_at(job, "state_reason")
+    record.reason_note = text_at(job, "state_description")
     if record.reason.startswith("Dependency"):
-        record.reason_note = _text(job, "dependency")
+        record.reason_note = text_at(job, "dependency")
     record.expected_start = record.start
     if record.state in ("RUNNING", "SUSPENDED"):
-        record.suspension_changed_at = _number(job, "suspend_time")
-    record.waiting_tasks = _waiting_tasks(record, _text(job, "array_task_string"), _number(job, "array_max_tasks"))
+        record.suspension_changed_at = number_at(job, "suspend_time")
+    record.waiting_tasks = _waiting_tasks(record, text_at(job, "array_task_string"), number_at(job, "array_max_tasks"))
     if isinstance(job.get("batch_flag"), bool):
         record.is_batch = job["batch_flag"]
-    record.work_dir = _text(job, "current_working_directory")
-    record.stdout = _text(job, "standard_output") or _text(job, "stdout_expanded")
-    record.stderr = _text(job, "standard_error") or _text(job, "stderr_expanded")
+    record.work_dir = text_at(job, "current_working_directory")
+    record.stdout = text_at(job, "standard_output") or text_at(job, "stdout_expanded")
+    record.stderr = text_at(job, "standard_error") or text_at(job, "stderr_expanded")
 
 
 def _waiting_tasks(record: Record, tasks: str, throttle: int | None) -> str:
@@ -168,7 +168,7 @@ def _suspended_seconds(job: dict[str, Any], record: Record) -> int:
     if not changed_at:
         return 0
     until = max(record.seen_at, changed_at) if record.state == "SUSPENDED" else changed_at
-    ran_seconds = _number(job, "pre_sus_time") or 0
+    ran_seconds = number_at(job, "pre_sus_time") or 0
     return max(until - record.start - ran_seconds, 0)
 
 
@@ -178,16 +178,16 @@ def _time_limit(minutes: int | None) -> int | None:
 
 def _requested_tres(job: dict[str, Any]) -> str:
     """Returns the TRES asked for, with the GPUs added at sites that record no GPU TRES."""
-    tres = _text(job, "tres_req_str")
+    tres = text_at(job, "tres_req_str")
     if gres.gpus(tres, ""):
         return tres
     multipliers = {
         "tres_per_job": 1,
-        "tres_per_node": _number(job, "node_count") or 1,
-        "tres_per_task": _number(job, "tasks") or 1,
+        "tres_per_node": number_at(job, "node_count") or 1,
+        "tres_per_task": number_at(job, "tasks") or 1,
     }
     for field, multiplier in multipliers.items():
-        if requests := GPU_REQUEST.findall(_text(job, field)):
+        if requests := GPU_REQUEST.findall(text_at(job, field)):
             added = [f"gres/{name}={int(count or 1) * multiplier}" for name, count in requests]
             return ",".join(filter(None, [tres, *added]))
     return tres
@@ -230,7 +230,7 @@ def _controller_state(value: Any, record: Record) -> str:
 def _state(value: Any) -> str:
     """Returns the state in a word or a list. In a list, the state comes before its flags."""
     written = value if isinstance(value, list) else [value]
-    words = [values.state(_text(word)) for word in written]
+    words = [values.state(text_at(word)) for word in written]
     for word in words:
         if word not in ENDING:
             return word
@@ -240,10 +240,10 @@ def _state(value: Any) -> str:
 def _exit_code(value: Any) -> str:
     """Returns "code:signal", as sacct writes it."""
     if isinstance(value, dict) and "number" not in value:
-        code = _number(value, "return_code") or 0
-        signal = _number(value, "signal", "id") or _number(value, "signal", "signal_id") or 0
+        code = number_at(value, "return_code") or 0
+        signal = number_at(value, "signal", "id") or number_at(value, "signal", "signal_id") or 0
         return f"{code}:{signal}"
-    wait_status = _number(value)
+    wait_status = number_at(value)
     if wait_status is None:
         return ""
     code = (wait_status >> 8) & 0xFF
@@ -255,8 +255,8 @@ def _tres(items: list[Any]) -> str:
     """Returns a list of TRES as sacct writes it."""
     counts = {}
     for item in items:
-        name_parts = [_text(item, "type"), _text(item, "name")]
-        counts["/".join(filter(None, name_parts))] = _number(item, "count")
+        name_parts = [text_at(item, "type"), text_at(item, "name")]
+        counts["/".join(filter(None, name_parts))] = number_at(item, "count")
     written = []
     for name, count in counts.items():
         if count:
@@ -267,15 +267,15 @@ def _tres(items: list[Any]) -> str:
 
 def _cpu_seconds(job_or_step: Any) -> float:
     total = _at(job_or_step, "time", "total")
-    seconds = _number(total, "seconds") or 0
-    microseconds = _number(total, "microseconds") or 0
+    seconds = number_at(total, "seconds") or 0
+    microseconds = number_at(total, "microseconds") or 0
     return seconds + microseconds / 1e6
 
 
 def _peak_memory(step: Any) -> int:
     """Returns bytes. Slurm files what a step used under "requested"."""
-    used = _list(step, "tres", "requested", "total") + _list(step, "tres", "requested", "max")
-    sizes = [_number(item, "count") or 0 for item in used if _text(item, "type") == "mem"]
+    used = list_at(step, "tres", "requested", "total") + list_at(step, "tres", "requested", "max")
+    sizes = [number_at(item, "count") or 0 for item in used if text_at(item, "type") == "mem"]
     return max(sizes, default=0)
 
 
@@ -287,12 +287,12 @@ def _at(parent: Any, *path: str) -> Any:
     return value
 
 
-def _list(parent: Any, *path: str) -> list[Any]:
+def list_at(parent: Any, *path: str) -> list[Any]:
     value = _at(parent, *path)
     return value if isinstance(value, list) else []
 
 
-def _text(parent: Any, *path: str) -> str:
+def text_at(parent: Any, *path: str) -> str:
     value = _at(parent, *path)
     if isinstance(value, bool):  # old versions turn a name such as "true" or "12345" into that type
         return str(value).lower()
@@ -301,7 +301,7 @@ def _text(parent: Any, *path: str) -> str:
     return ""
 
 
-def _number(parent: Any, *path: str) -> int | None:
+def number_at(parent: Any, *path: str) -> int | None:
     """Returns a number that is bare, quoted or wrapped as {"set": true, "number": 3}. None if unset or infinite."""
     value = _at(parent, *path)
     if isinstance(value, dict):
@@ -318,7 +318,7 @@ def _number(parent: Any, *path: str) -> int | None:
 def _moment(parent: Any, *path: str) -> int | None:
     """Returns epoch seconds, or None if the time is unset."""
     written = _at(parent, *path)
-    seconds = _number(written)
+    seconds = number_at(written)
     if seconds is None and isinstance(written, str) and written.lower() not in values.NOTHING:
         raise ValueError(f"its {'.'.join(path)}, {written[:40]!r}, is not in epoch seconds")
     return seconds or None

@@ -6,10 +6,12 @@ from typing import Protocol
 
 from jobs.associations import Listing
 from jobs.errors import Refused, SlurmError, TooWide
+from jobs.nodes import Node
 from jobs.record import Record, Report
 
 JOB_TIMEOUT_SECONDS = 15  # for a request about one job
 LIST_TIMEOUT_SECONDS = 300
+NODES_TIMEOUT_SECONDS = 45  # the next sync waits for it
 MAX_ERROR_CHARACTERS = 300
 DOWN_WORDS = re.compile(r"connect|unable to contact|timed out|zero bytes|communication", re.I)
 
@@ -47,6 +49,9 @@ class Source(Protocol):
 
     def coordinators(self) -> Listing:
         """Returns the coordinators of each account."""
+
+    def nodes(self) -> list[Node]:
+        """Returns the controller's GPU nodes."""
 
     def job(self, job_id: str) -> Record | None:
         """Returns the latest run of a raw id, from the controller where that can be asked."""

@@ -124,6 +124,14 @@ class Sync:
             names.add(self.queue.cluster)
         return names - {""}
 
+    @property
+    def controller_cluster(self) -> str:
+        """The cluster of the controller that was asked, or "" if nothing tells."""
+        if self.queue and self.queue.cluster:
+            return self.queue.cluster
+        names = self.clusters or list(self.named)
+        return names[0] if len(names) == 1 else ""
+
     def _advance(self, cluster: str, now: int) -> set[str]:
         """Reads from the cluster's cursor to now. Returns the clusters that are then up to date."""
         rows = Cluster.objects.exclude(synced_until=None)

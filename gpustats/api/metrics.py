@@ -18,7 +18,7 @@ from gpustats.api import budgets
 from gpustats.api.auth import required_caller
 from gpustats.ledger import lock, set_aside
 from gpustats.ledger.models import Task
-from gpustats.reports import metrics
+from gpustats.reports import fleet_health, metrics
 from gpustats.reports.errors import Problem, require_history
 
 
@@ -47,6 +47,7 @@ class LedgerCollector(Collector):
         yield _set_aside()
         yield from _totals()
         yield from budgets.series()
+        yield from _health()
 
 
 def _capture() -> Iterator[Metric]:
@@ -93,6 +94,20 @@ def _totals() -> Iterator[Metric]:
     yield coverage
     yield _histogram("gpustats_run_time_seconds", "Length of Slurm's ended GPU runs", totals.run_times)
     yield _histogram("gpustats_queue_wait_seconds", "From submission to start of Slurm's GPU runs", totals.queue_waits)
+
+
+def _health() -> Iterator[Metric]:
+    by_cluster = fleet_health.counts_by_cluster()
+    counts = {(cluster, state): count for cluster, of_one in by_cluster.items() for state, count in of_one.items()}
+    yield _gauge("gpustats_gpus_by_state", "Cards, by their health", "state", counts)
+    labels = ["cluster", "node", "gpu", "uuid", "state", "reason"]
+    sick = GaugeMetricFamily("gpustats_gpu_sick", "1 for each reason why a card is not ok", labels=labels)
+    for card in fleet_health.sick_cards():
+        for reason in card["reasons"]:
+            sick.add_metric(
+                [card["cluster"], card["node"], card["index"], card["uuid"], card["state"], reason["code"]], 1
+            )
+    yield sick
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[tuple[str, str], float]) -> Metric:

@@ -36,7 +36,10 @@ class CapacityView(APIView):
         asked = params.CapacityParams.read(request.query_params)
         end = asked.get("end", time.time())
         start = asked.get("start", max(end - times.DAY, 0))
-        reply = capacity.capacity_shape(capacity.read_breakdown(start, end, asked.get("cluster")))
+        is_by_model = "by" in asked
+        shape = capacity.shape_by_model if is_by_model else capacity.shape_over_time
+        reply = shape(start, end, asked.get("cluster"), asked.get("model"))
         if asked.get("format") == "csv":
-            return csv_reply("capacity", list(capacity.Bucket.__annotations__), reply["results"], asked)
+            name = "capacity-by-model" if is_by_model else "capacity"
+            return csv_reply(name, capacity.columns(is_by_model), reply["results"], asked)
         return Response(reply)

@@ -75,7 +75,9 @@ def records(start: int, until: int) -> Iterator[Record]:
 
 
 def _by_node(gres: str) -> list[list[Device]]:
-    on_each_node = [[device for device in node.devices() if device.gres == gres] for node in NODES]
+    on_each_node = [
+        [device for device in node.devices() if device.gres == gres] for node in NODES if not node.drain_reason
+    ]
     return [devices for devices in on_each_node if devices]
 
 

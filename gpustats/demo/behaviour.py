@@ -47,6 +47,8 @@ def load(run: Run, position: int, times: Floats) -> Load:
             working = ~waiting_for_data(run, times)
         case Kind.IMBALANCE if is_odd_device:
             level *= 0.42
+        case Kind.UNLUCKY if len(run.devices) > 1 and not run.devices[position].fault:
+            level *= 0.4  # it waits for its throttled peer
         case Kind.SHARED:
             working = noise(f"cell/{run.seed}", age // 300) > -0.2
         case Kind.HARDWARE_ERROR:  # the job dies soon after, and the GPU is reset

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpustats.demo import faults
 from gpustats.demo.behaviour import Load, exporter_crashed, exporter_down, load
 from gpustats.demo.hardware import CLUSTER, Device, Node
 from gpustats.demo.run import Run
 from gpustats.demo.series import Floats, Mask, Series, noise, scrape_times, scraped
+
+SCRAPES_PER_COUNTER_SAMPLE = 8  # they hardly move, and at every scrape they would slow the demo's start by a third
 
 
 def publish(node: Node, runs: list[Run], day: int) -> Iterator[Series]:
@@ -21,8 +24,13 @@ def publish(node: Node, runs: list[Run], day: int) -> Iterator[Series]:
         up &= ~exporter_down(run, times)
     yield from scraped(target, times, {"up": up.astype(np.float64)}, np.ones_like(up))
     for index in range(node.cards):
+        reports = up & ~faults.is_missing(node.fault(index), times)
         for labels, metrics, present in _card_series(node, index, runs, times):
-            yield from scraped(target | labels, times, metrics, present & up)
+            yield from scraped(target | labels, times, metrics, present & reports)
+        counter_times = times[::SCRAPES_PER_COUNTER_SAMPLE]
+        counters = faults.counters(node.fault(index), counter_times)
+        labels = target | _labels(node.card(index)[0])
+        yield from scraped(labels, counter_times, counters, reports[::SCRAPES_PER_COUNTER_SAMPLE])
 
 
 def _card_series(
@@ -36,7 +44,7 @@ def _card_series(
         loads[device] = _total_load(device, runs_on[device], times)
     card_metrics = _card_metrics(node, index, loads, times)  # each MIG instance repeats these
     for device in node.card(index):
-        metrics = card_metrics | _device_metrics(device, loads[device])
+        metrics = faults.with_fault(device.fault, card_metrics | _device_metrics(device, loads[device]), times)
         for job_id, present in _job_labels(node, runs_on[device], times).items():
             labels = _labels(device)
             if job_id:
@@ -53,6 +61,8 @@ def _total_load(device: Device, runs: list[Run], times: Floats) -> Load:
         tensor[first:last] += run_load.tensor
         memory[first:last] += run_load.memory
         xid[first:last] += run_load.xid
+    is_hung = faults.is_hung(device.fault, times)
+    busy[is_hung] = tensor[is_hung] = 0
     return Load(busy=np.minimum(busy, 1), tensor=np.minimum(tensor, 1), memory=memory, xid=xid)
 
 

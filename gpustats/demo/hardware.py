@@ -1,11 +1,24 @@
 """The simulated cluster's nodes and devices."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from gpustats.accounting import gpu_models
 from gpustats.accounting.fractions import mig_fraction
 
 CLUSTER = "demo-simulated"
+
+
+class Fault(StrEnum):
+    """The values are the reasons that Health gives."""
+
+    XID = "xid"
+    MEMORY_ERRORS = "memory-errors"
+    REMAP_FAILURE = "remap-failure"
+    THROTTLED = "throttled"
+    PCIE_ERRORS = "pcie-errors"
+    MISSING = "missing"
+    FROZEN = "frozen"
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,11 @@ class Node:
     has_hooks: bool = True
     exporter_crashes: bool = False  # soon after each hourly restart
     scratch_free: float = 0.6
+    faults: tuple[Fault | None, ...] = ()  # by card
+    drain_reason: str = ""  # no job runs on a node that has one
+
+    def fault(self, index: int) -> Fault | None:
+        return self.faults[index] if self.faults else None
 
     def card(self, index: int) -> tuple["Device", ...]:
         """Returns a card's devices: its MIG instances, or else the card itself."""
@@ -61,6 +79,10 @@ class Device:
     node: Node
     index: int
     mig: Mig | None = None
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.node.fault(self.index)
 
     @property
     def fraction(self) -> float:
@@ -86,6 +108,7 @@ MIG_LAYOUT = (
     Mig("1g.10gb", instance_id=9, memory_mib=9_728),
     Mig("1g.10gb", instance_id=10, memory_mib=9_728),
 )
+WORN_CARDS = (Fault.XID, Fault.MEMORY_ERRORS, Fault.REMAP_FAILURE, Fault.PCIE_ERRORS, Fault.THROTTLED, None)
 
 NODES = (
     Node("gpu01", "h100", H100, cards=4, cores=64, memory_gib=512),
@@ -100,4 +123,8 @@ NODES = (
     Node("mig01", "mig", A100, cards=4, cores=64, memory_gib=512, mig=MIG_LAYOUT),
     Node("viz01", "interactive", L4, cards=8, cores=64, memory_gib=256),
     Node("dev01", "dev", L40S, cards=4, cores=32, memory_gib=256, has_hooks=False),
+    Node("old01", "old", L40S, cards=6, cores=48, memory_gib=384, faults=WORN_CARDS),
+    Node("old02", "old", L40S, cards=2, cores=16, memory_gib=128, faults=(None, Fault.MISSING)),
+    Node("old03", "old", L40S, cards=1, cores=8, memory_gib=64, faults=(Fault.FROZEN,)),
+    Node("old04", "old", L40S, cards=2, cores=16, memory_gib=128, drain_reason="Fan 2 failed, part ordered"),
 )

@@ -21,6 +21,8 @@ class Kind(StrEnum):
     OVERSIZED = "oversized"
     HARDWARE_ERROR = "hardware-error"
     LOW_COVERAGE = "low-coverage"
+    UNLUCKY = "unlucky"  # it would be healthy on a well card
+    CRASHING = "crashing"  # its node fails it within minutes
 
 
 @dataclass(frozen=True)

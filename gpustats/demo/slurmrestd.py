@@ -1,10 +1,11 @@
-"""A loopback stand-in for slurmrestd, which answers the three requests that a sync needs."""
+"""A loopback stand-in for slurmrestd, which answers the requests that a sync needs."""
 
 import contextlib
 import json
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from gpustats.demo import slurm_records
+from gpustats.demo.hardware import NODES, Node
 from gpustats.demo.series import DAY
 
 VERSION = "v0.0.38"
@@ -55,6 +57,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply_json(VERSION, pings=[{"hostname": "demo", "ping": "UP", "status": 0, "mode": "primary"}])
         elif path == f"/slurm/{VERSION}/jobs":
             self.reply_json(VERSION, jobs=slurm_records.queue(now))
+        elif path == f"/slurm/{VERSION}/nodes":
+            self.reply_json(VERSION, nodes=[_node(node, self.since) for node in NODES])
         elif path == f"/slurmdb/{VERSION}/jobs":
             self.reply_history(dict(parse_qsl(url.query)), now)
         else:
@@ -84,6 +88,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Keeps requests out of the demo's terminal."""
+
+
+def _node(node: Node, drained_since: int) -> dict[str, object]:
+    counts = Counter(device.gres for device in node.devices())
+    return {
+        "name": node.name,
+        "partitions": [node.partition],
+        "gres": ",".join(f"gpu:{kind}:{count}" for kind, count in counts.items()),
+        "state": "idle" if node.drain_reason else "mixed",
+        "state_flags": ["DRAIN"] if node.drain_reason else [],
+        "reason": node.drain_reason,
+        "reason_changed_at": drained_since if node.drain_reason else 0,
+    }
 
 
 def _seconds(text: str) -> int:

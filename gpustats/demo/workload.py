@@ -67,6 +67,11 @@ def _lanes() -> tuple[Lane, ...]:
         Lane(on["gpu09"], period=16 * HOUR, pause=300),
         Lane(on["dev01"][:2], pause=HOUR),
         Lane(on["dev01"][2:], pause=2 * HOUR),
+        Lane(on["old01"][:1], Kind.UNLUCKY, pause=2 * HOUR),
+        Lane(on["old01"][1:4], pause=HOUR),
+        Lane(on["old01"][4:], Kind.UNLUCKY, pause=300),
+        Lane(on["old02"], Kind.CRASHING, period=2 * HOUR // 3, pause=8 * HOUR),
+        Lane(on["old03"], Kind.UNLUCKY, pause=HOUR),
     )
 
 
@@ -86,7 +91,7 @@ def runs_between(start: float, end: float) -> list[Run]:
 def example_run(now: float) -> Run:
     """Returns a well measured, running job to show a newcomer."""
     unreliable = {lane.devices[0].node for lane in LANES if lane.opener is Kind.LOW_COVERAGE}
-    measured = {node for node in NODES if node.has_hooks and not node.exporter_crashes} - unreliable
+    measured = {node for node in NODES if node.has_hooks and not (node.exporter_crashes or node.faults)} - unreliable
     candidates = [run for run in runs_between(now, now) if run.start <= now and run.nodes[0] in measured]
 
     def preference(run: Run) -> tuple[bool, bool, int]:
@@ -166,7 +171,7 @@ def _fill(rng: Random, lane: Lane, devices: tuple[Device, ...], start: int, end:
 
 
 def _ordinary_kind(rng: Random, lane: Lane, seconds: int) -> Kind:
-    if lane.opener in (Kind.SHARED, Kind.SHORT):
+    if lane.opener in (Kind.SHARED, Kind.SHORT, Kind.UNLUCKY, Kind.CRASHING):
         return lane.opener
     if seconds > 1.5 * HOUR and rng.random() < 0.08:
         return rng.choice(CARELESS_KINDS)
@@ -205,7 +210,7 @@ def _draw(rng: Random, kind: Kind, devices: tuple[Device, ...], start: int, end:
     if kind is Kind.IDLE_END:  # it hangs until Slurm ends it
         state = "TIMEOUT"
         limit_minutes = math.ceil((end - start) / 60) - 1
-    if kind is Kind.HARDWARE_ERROR:
+    if kind in (Kind.HARDWARE_ERROR, Kind.CRASHING):
         state = "FAILED"
     is_cpu_bound = kind in (Kind.STALLS, Kind.NEVER_USED)
     return Run(

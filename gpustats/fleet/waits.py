@@ -147,7 +147,10 @@ _is_of_slices = lru_cache(maxsize=4096)(is_of_slices)
 
 
 def _wait_seconds(hold: _HoldRow) -> float | None:
-    """Returns the time from eligible, else submit, to the start. A requeued run may carry an older eligible time."""
-    submit = None if hold.run__lacks_submit else hold.run__submit
-    since = max(hold.run__eligible or 0, submit or 0)
-    return max(hold.start - since, 0) if since else None
+    since = waiting_since(hold.run__eligible, hold.run__submit, hold.run__lacks_submit)
+    return None if since is None else max(hold.start - since, 0)
+
+
+def waiting_since(eligible: int | None, submit: int, lacks_submit: bool) -> int | None:
+    """Returns when a run became eligible, else was submitted. A requeued run may carry an older eligible time."""
+    return max(eligible or 0, 0 if lacks_submit else submit) or None

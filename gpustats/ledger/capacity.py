@@ -10,13 +10,15 @@ import numpy as np
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.window import Window
-from gpustats.ledger import lock, measurement_store
-from gpustats.ledger.models import Capacity, Job, Node
+from gpustats.ledger import measurement_store
+from gpustats.ledger.models import Capacity
+from gpustats.ledger.models.supply import CapacityDay
+from gpustats.ledger.supply import inventory
+from gpustats.ledger.supply.nodes import Names, label_of
 from gpustats.lib import times
 
 PARTS = ("busy", "unused", "unlabelled", "free")
 BUCKET_LENGTHS_SECONDS = (60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR)
-RETIRED_AFTER = 7 * 24 * HOUR  # until then, a silent node is unmeasured capacity
 
 
 def add(window: Window, kept: list[Measurement]) -> None:
@@ -26,7 +28,7 @@ def add(window: Window, kept: list[Measurement]) -> None:
         grid_by_cluster[cluster] += node.capacity
     edges = _minute_edges(window.hour)
     for measurement in kept:
-        parts = _as_job(measurement) if measurement.raw_id else _as_no_job(measurement)
+        parts = as_job(measurement) if measurement.raw_id else as_no_job(measurement)
         parts = parts / len(measurement.job_ids)  # each job on a shared device has a twin of this measurement
         grid_by_cluster[measurement.cluster] += np.outer(parts, _spread(measurement, edges))
 
@@ -34,6 +36,7 @@ def add(window: Window, kept: list[Measurement]) -> None:
     for cluster, grid in grid_by_cluster.items():
         row = stored.get(cluster) or Capacity(hour=window.hour, cluster=cluster, **dict.fromkeys(PARTS, 0))
         _add_to_row(row, grid)
+    CapacityDay.forget([window.hour])
 
 
 def _add_to_row(row: Capacity, grid: Floats) -> None:
@@ -53,13 +56,13 @@ def _minute_edges(hour: int) -> Floats:
     return hour + 60.0 * np.arange(61, dtype=np.float64)
 
 
-def _as_job(measurement: Measurement) -> Floats:
+def as_job(measurement: Measurement) -> Floats:
     """Returns a measurement's GPU-seconds in each of PARTS, if a job held the devices."""
     unused = measurement.gpu_seconds - measurement.busy_seconds
     return np.array([measurement.busy_seconds, unused, 0, 0])
 
 
-def _as_no_job(measurement: Measurement) -> Floats:
+def as_no_job(measurement: Measurement) -> Floats:
     """Returns a measurement's GPU-seconds in each of PARTS, if no job held the devices."""
     unlabelled = measurement.gpu_seconds - measurement.idle_seconds
     return np.array([0, 0, unlabelled, measurement.idle_seconds])
@@ -87,11 +90,11 @@ def breakdown(edges: Sequence[float], cluster: str | None = None) -> dict[str, F
 
     # Time under the id of a job that had ended was not allocated after all.
     for stale in measurement_store.load(is_stale=True, share__gt=0, **in_range):
-        correction = (_as_no_job(stale) - _as_job(stale)) * stale.share
+        correction = (as_no_job(stale) - as_job(stale)) * stale.share
         grid += np.outer(correction, _spread(stale, moments))
 
     grid = np.maximum(grid, 0)
-    unmeasured = np.maximum(_installed(moments, in_cluster) - grid.sum(axis=0), 0)
+    unmeasured = np.maximum(_installed(moments, in_cluster.get("cluster")) - grid.sum(axis=0), 0)
     return dict(zip(PARTS, grid, strict=True)) | {"unmeasured": unmeasured}
 
 
@@ -102,29 +105,10 @@ def _minutes_between(edges: Floats, hour: int, minutes: Floats) -> list[Floats]:
     return [np.diff(np.interp(edges, minute_edges, running_total)) for running_total in running_totals]
 
 
-def _installed(edges: Floats, in_cluster: dict[str, str]) -> Floats:
+def _installed(edges: Floats, label: str | None) -> Floats:
     """Returns the GPU-seconds that the nodes' cards could have given between each two edges."""
-    horizon = lock.state().horizon
-    seconds = np.zeros(len(edges) - 1)
-    for node, is_replaced in nodes(**in_cluster):
-        until = node.last_seen if is_replaced else min(node.last_seen + RETIRED_AFTER, horizon)
-        seconds += node.cards * np.diff(np.clip(edges, node.first_seen, until))
-    return seconds
-
-
-def nodes(**filters: str) -> list[tuple[Node, bool]]:
-    """Returns the stored nodes, each with whether its cards have since been seen under another name."""
-    stored = list(Node.objects.filter(**filters).order_by("last_seen"))
-    latest_by_uuid = {node.uuid: node for node in stored}
-    return [(node, bool(node.uuid) and latest_by_uuid[node.uuid].first_seen > node.first_seen) for node in stored]
-
-
-def label_of(cluster: str) -> str:
-    """Returns the label of a cluster's series. If only Slurm uses the name, they have another label, or none."""
-    if Node.objects.filter(cluster=cluster).exists():
-        return cluster
-    label = Job.objects.filter(cluster=cluster).exclude(last_seen=None).values_list("label", flat=True).last()
-    return cluster if label is None else label
+    installed = inventory.between(edges[0], edges[-1], Names()).installed
+    return inventory.seconds([cards for cards in installed if label in (None, cards.label)], edges)
 
 
 def even_edges(start: float, end: float, most: int) -> list[float]:

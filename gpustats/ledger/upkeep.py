@@ -10,6 +10,7 @@ from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import pruning, reviews, set_aside, task_status
 from gpustats.ledger.health import checking
 from gpustats.ledger.linking import changed_runs
+from gpustats.ledger.supply import days
 from gpustats.ledger.usage import rollups
 from gpustats.lib.errors import UserError, first_line
 
@@ -24,6 +25,7 @@ def catch_up(budget: float = math.inf) -> None:
         "health": lambda: checking.catch_up(budget),  # before the findings, which it may make due
         "findings": lambda: reviews.catch_up(budget),
         "rollups": lambda: rollups.catch_up(budget),
+        "capacity": lambda: days.catch_up(budget),
         "pruning": _prune_hourly,
     }
     with task_status.recorded("upkeep"):

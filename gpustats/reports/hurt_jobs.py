@@ -6,7 +6,6 @@ from typing import NamedTuple, TypedDict
 from gpustats.accounting import figures
 from gpustats.accounting.health import spans
 from gpustats.accounting.health.spans import Span
-from gpustats.ledger import node_models
 from gpustats.ledger.models import Card, Harm, Job
 from gpustats.lib import times
 from gpustats.reports import jobs
@@ -79,21 +78,6 @@ def totals(hurt: list[HurtJobShape]) -> Totals:
         hurt_cost=sum(job["hurtCost"] or 0 for job in hurt) if costs else None,
         unpriced_jobs=len(hurt) - len(costs),
     )
-
-
-def lost_hours_by_model(start: float, end: float, cluster: str | None = None) -> dict[str, float]:
-    """Returns the GPU-hours that jobs held within a range while a sick card hurt them, by usage's key for a model."""
-    overlapping = Harm.objects.filter(start__lt=end, end__gt=start)
-    if cluster is not None:
-        overlapping = overlapping.filter(job__cluster=cluster)
-    harms = defaultdict(list)
-    for harm in overlapping.select_related("job").only("start", "end", "gpu_seconds", "job__model").iterator():
-        harms[harm.job_id].append(harm)
-    model_keys = node_models.model_keys()
-    seconds: dict[str, float] = defaultdict(float)
-    for job_harms in harms.values():
-        seconds[model_keys.key(job_harms[0].job.model)] += _gpu_seconds(job_harms, Span(start, end))
-    return {model: figures.hours(lost) for model, lost in seconds.items()}
 
 
 def _gpu_seconds(harms: list[Harm], within: Span) -> float:

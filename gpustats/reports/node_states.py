@@ -13,12 +13,15 @@ from django.conf import settings
 from gpustats.accounting.devices import Device, NodeKey, short_name
 from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.matching import EPILOG_GRACE_SECONDS
-from gpustats.ledger import capacity, job_search
+from gpustats.ledger import job_search
 from gpustats.ledger.models import Job, Measurement, Node
+from gpustats.ledger.supply.inventory import RETIRED_AFTER
+from gpustats.ledger.supply.nodes import measured
 from gpustats.lib import times
-from gpustats.reports import live_nodes, node_jobs, tiers
+from gpustats.reports import live_nodes, node_jobs, slurm_nodes, tiers
 from gpustats.reports.errors import Problem
 from gpustats.reports.node_jobs import SlurmJob
+from gpustats.reports.slurm_nodes import InSlurm
 from gpustats.reports.tiers import Tier
 from gpustats.telemetry import live
 from gpustats.telemetry.live import DeviceNow
@@ -32,6 +35,7 @@ class Use(StrEnum):
     IN_USE = "in-use"  # a job holds it, or something works on it
     IDLE = "idle"  # a job holds it, and does nothing with it
     FREE = "free"
+    OUT = "out"  # it would be free, but Slurm starts no job on its node
     UNKNOWN = "unknown"
 
 
@@ -40,6 +44,7 @@ class Gap(StrEnum):
 
     NO_PROMETHEUS = "no-prometheus"
     NO_SAMPLES = "no-samples"
+    NEVER_MEASURED = "never-measured"
     NO_LABELS = "no-labels"
     UNLABELLED_JOB = "unlabelled-job"
     MISSING_CARDS = "missing-cards"
@@ -54,6 +59,7 @@ class DeviceState:
     stale_ids: list[str] = field(default_factory=list)  # in its label, though those jobs have left
     is_silent: bool = False  # then all of the above is as it was last seen
     may_hide_job: bool = False  # having no label does not show that it has no job
+    is_node_out: bool = False  # of service
 
     @property
     def use(self) -> Use:
@@ -65,7 +71,9 @@ class DeviceState:
             return Use.IN_USE
         if self.raw_ids:
             return Use.IDLE
-        return Use.UNKNOWN if self.may_hide_job else Use.FREE
+        if self.may_hide_job:
+            return Use.UNKNOWN
+        return Use.OUT if self.is_node_out else Use.FREE
 
 
 @dataclass
@@ -74,6 +82,7 @@ class NodeState:
     name: str
     stored: Node | None = None
     is_retired: bool = False
+    in_slurm: InSlurm | None = None
     devices: list[DeviceState] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     slurm_jobs: list[SlurmJob] = field(default_factory=list)
@@ -82,6 +91,11 @@ class NodeState:
     @property
     def key(self) -> NodeKey:
         return self.cluster, self.name
+
+    @property
+    def out_of_service(self) -> str:
+        """Slurm's state for it, such as "drained", or "" if it takes jobs."""
+        return self.in_slurm.state if self.in_slurm else ""
 
     @property
     def model(self) -> str:
@@ -149,18 +163,29 @@ def _natural_order(node: NodeState) -> tuple[str, str]:
 
 
 def _known_nodes(devices: list[DeviceNow]) -> dict[NodeKey, NodeState]:
-    """Returns the nodes that are stored or that have one of these devices, with nothing filled in."""
+    """Returns the nodes that are stored, have one of these devices or are in Slurm, with nothing filled in."""
     nodes = {}
-    retired_before = time.time() - capacity.RETIRED_AFTER
+    retired_before = time.time() - RETIRED_AFTER
     current_uuids = {now.device.uuid for now in devices} - {""}
-    for stored, is_replaced in capacity.nodes(**tiers.in_live_cluster("cluster")):
+    for stored, is_replaced in measured(**tiers.in_live_cluster("cluster")):
         may_be_renamed = stored.uuid in current_uuids  # and not yet captured under its new name
         is_outdated = stored.last_seen <= retired_before or not settings.HISTORY_ENABLED
         is_retired = is_replaced or may_be_renamed or is_outdated
         nodes[stored.cluster, stored.name] = NodeState(stored.cluster, stored.name, stored, is_retired)
     for key in {now.device.node_key for now in devices}:
         nodes.setdefault(key, NodeState(*key)).is_retired = False
+    if settings.HISTORY_ENABLED:
+        _add_slurms_nodes(nodes)
     return nodes
+
+
+def _add_slurms_nodes(nodes: dict[NodeKey, NodeState]) -> None:
+    live_cluster = tiers.in_live_cluster("cluster").get("cluster")
+    for (label, name), in_slurm in slurm_nodes.by_node(nodes).items():
+        if live_cluster in (None, label):
+            node = nodes.setdefault((label, name), NodeState(label, name))
+            node.in_slurm = in_slurm
+            node.is_retired = False
 
 
 def _fill(nodes: list[NodeState], known: dict[NodeKey, NodeState], tier: Tier, devices: list[DeviceNow]) -> None:
@@ -173,6 +198,8 @@ def _fill(nodes: list[NodeState], known: dict[NodeKey, NodeState], tier: Tier, d
     without_labels = _without_labels(nodes, current)
     labelled_now = {raw_id for _, raw_id in live.by_job(current)}
     for node in nodes:
+        for state in node.devices:
+            state.is_node_out = bool(node.out_of_service)
         if node.gaps:
             continue  # it is silent
         if node.key in without_labels:
@@ -200,21 +227,25 @@ def _add_devices(nodes: list[NodeState], current: list[DeviceNow], silence: Gap)
             state = DeviceState(now.device, now.utilization, now.memory, list(now.job_ids), is_silent=is_silent)
             node.devices.append(state)
         if is_silent:
-            node.gaps.append(silence)
+            node.gaps.append(silence if node.stored else Gap.NEVER_MEASURED)
             node.devices += _missing_cards(node)
 
 
 def _missing_cards(node: NodeState) -> list[DeviceState]:
-    """Returns a silent device for each card that the node has had, and that is not among its devices."""
-    if not node.stored:
-        return []
+    """Returns a silent device for each card that the node has had or Slurm gives it, and is not among its devices."""
+    expected = node.stored.cards if node.stored else 0
+    model = node.stored.model if node.stored else node.model
+    has_instances = any(state.device.instance for state in node.devices)  # which Slurm may count as cards
+    if node.in_slurm and not has_instances:
+        expected = max(expected, node.in_slurm.cards)
+        model = model or node.in_slurm.gres_type
     present = {state.device.gpu for state in node.devices}
-    missing_count = max(node.stored.cards - len(present), 0)
-    unused_indices = [str(index) for index in range(node.stored.cards) if str(index) not in present]
+    missing_count = max(expected - len(present), 0)
+    unused_indices = [str(index) for index in range(expected) if str(index) not in present]
     missing = []
     for index in unused_indices[:missing_count]:
-        device = Device(node.cluster, node.name, gpu=index, uuid="", model=node.stored.model)
-        missing.append(DeviceState(device, is_silent=True))
+        device = Device(node.cluster, node.name, gpu=index, uuid="", model=model)
+        missing.append(DeviceState(device, is_silent=True, is_node_out=bool(node.out_of_service)))
     return missing
 
 

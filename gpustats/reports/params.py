@@ -176,7 +176,8 @@ class UsageParams(FilterParams, FormatParams):
 
 
 class CapacityParams(RangeParams, FormatParams):
-    pass
+    model = Text("A GPU model, or - for none", owner)
+    by = serializers.ChoiceField(["model"], required=False, help_text="A row for each model, in place of each time")
 
 
 def to_filter(asked: Mapping[str, Any]) -> job_search.JobFilter:

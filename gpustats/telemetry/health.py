@@ -113,7 +113,7 @@ class CounterReader:
                 samples[counter] += series["values"]
                 self.exporters[row].add(series["metric"].get("instance", ""))
         for counter, pairs in samples.items():
-            numbers = np.fromiter(map(float, chain.from_iterable(pairs)), float)
+            numbers = np.array(pairs, np.float64).ravel()
             self.values.add(counter, rows[counter], numbers[0::2], numbers[1::2])
 
     def _row(self, device: Device) -> int | None:

@@ -25,6 +25,11 @@ class AsRole(BaseAuthentication):
         return None, Caller("", self.role)
 
 
+class LocalRequest(HttpRequest):
+    def get_host(self) -> str:
+        return "localhost"  # for a link to the next page, whichever hosts the site allows
+
+
 class Local(Source):
     def __init__(self, role: Role = Role.VIEWER) -> None:
         self.role = role
@@ -47,6 +52,6 @@ class Local(Source):
 
 def _request(query: dict[str, str | None], role: Role) -> Request:
     given = {name: os.fsencode(value) for name, value in query.items() if value is not None}
-    http_request = HttpRequest()
+    http_request = LocalRequest()
     http_request.GET = QueryDict(urlencode(given))
     return Request(http_request, authenticators=[AsRole(role)])

@@ -3,9 +3,9 @@
 import argparse
 from types import ModuleType
 
-from gpustats.terminal import job, logs, stats, usage
+from gpustats.terminal import gpus, job, logs, stats, usage
 
-TOOLS: dict[str, ModuleType] = {"job": job, "logs": logs, "stats": stats, "usage": usage}
+TOOLS: dict[str, ModuleType] = {"gpus": gpus, "job": job, "logs": logs, "stats": stats, "usage": usage}
 
 
 def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from gpustats.terminal.screen import Cell, number
 from gpustats.terminal.source import Shape, Source
 
 HELP = "Show GPU-hours and cost by account, user or another key"
-KEYS = "user, account, department, partition, qos, cluster, model, node, day or job"
+KEYS = "user, account, department, partition, qos, cluster, model, node, day, month or job"
 HOURS_FIELDS = {
     "ALLOCATED": "allocatedGpuHours",
     "MEASURED": "gpuHours",

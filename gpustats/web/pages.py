@@ -131,6 +131,7 @@ def _menu(caller: Caller) -> list[MenuLink]:
         ("nodes", "Nodes", True),
         ("health", "Health", caller.sees_everything and settings.HISTORY_ENABLED),
         ("usage", "Usage", settings.HISTORY_ENABLED),
+        ("planning", "Planning", caller.sees_everything and settings.HISTORY_ENABLED),
         ("statements", "Billing", settings.HISTORY_ENABLED and has_billing(caller)),
         ("status", "Status", caller.is_admin),
         ("admin:index", "Admin", caller.is_admin),

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpustats.demo import slurm_records, slurmrestd
+from gpustats.demo import faults, slurm_records, slurmrestd
 from gpustats.demo.hardware import CLUSTER, NODES, SHARDS_PER_CARD
 from gpustats.demo.run import Kind
 from gpustats.demo.series import DAY
@@ -154,9 +154,10 @@ def test_a_series_ends_with_a_staleness_marker_even_across_midnight():
     points = defaultdict(list)
     for series in samples(T - 6 * HOUR, T + 6 * HOUR):
         points[frozenset(series.labels.items())] += zip(series.times, np.isnan(series.values), strict=True)
-    for series in points.values():
+    for labels, series in points.items():
+        is_counter = dict(labels)["__name__"] in faults.counters(None, np.zeros(0))
         for (at, stale), (following, _) in pairwise([*series, (T + 6 * HOUR, False)]):
-            assert stale or 0 < following - at < 30.01
+            assert stale or 0 < following - at < (240.01 if is_counter else 30.01)
 
 
 def test_wasteful_jobs_waste_in_the_way_that_their_kind_says():
@@ -216,7 +217,9 @@ def test_one_exporter_is_dead_but_for_three_minutes_of_each_hour():
     on_node = [series for series in samples(T, T + HOUR) if series.labels["instance"] == "gpu09:9400"]
     (up,) = [series for series in on_node if series.labels["__name__"] == "up"]
     assert up.values.tolist() == [1] * 6 + [0] * 114
-    assert max(series.times[-1] for series in on_node if series is not up) < T + 210
+    assert (
+        max(series.times[~np.isnan(series.values)].max(initial=0) for series in on_node if series is not up) < T + 180
+    )
 
 
 def test_the_slurm_stand_in_serves_its_jobs_to_the_holder_of_the_token():

@@ -104,11 +104,11 @@ def test_all_mail_is_off_until_it_is_turned_on(settings):
 @pytest.mark.parametrize(
     ("lacking", "named"), [("has_mail", "SMTP_URL"), ("has_slurm", "SLURM_SERVER"), ("has_site_url", "GPUSTATS_URL")]
 )
-def test_turning_it_on_names_what_is_lacking(lacking, named, monkeypatch):
+def test_turning_it_on_names_what_is_lacking(lacking, named, monkeypatch, tmp_path):
     monkeypatch.setenv("GPUSTATS_MAIL_DIGEST", "true")
     has = dict(has_mail=True, has_slurm=True, has_site_url=True) | {lacking: False}
     with pytest.raises(UserError, match=named):
-        notices.read(Environment(None), **has)
+        notices.read(Environment(tmp_path / ".env"), **has)
 
 
 def test_a_wasteful_job_gets_one_report_and_a_good_one_none(site):

@@ -72,3 +72,34 @@ tests:
             exp_annotations:
               summary: Only 75% of the GPU time that jobs hold is measured
               description: Check the exporters and the prolog on the nodes of jobs with low coverage.
+
+  - name: a faulty card is told at once, and once for all its reasons and web hosts
+    interval: 1m
+    input_series:
+      - {series: 'gpustats_gpu_sick{instance="a", node="n1", gpu="3", uuid="u", state="faulty", reason="xid"}', values: '1x5 stale'}
+      - {series: 'gpustats_gpu_sick{instance="b", node="n1", gpu="3", uuid="u", state="faulty", reason="missing"}', values: '1x5 stale'}
+    alert_rule_test:
+      - alertname: GpuFaulty
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, gpu: "3", uuid: u}
+            exp_annotations:
+              summary: GPU 3 of n1 is faulty
+              description: Its page under Health has the reason, and the line that drains the node.
+      - {alertname: GpuFaulty, eval_time: 7m, exp_alerts: []}
+
+  - name: a suspect card is told once it lasts, and a frozen exporter once for its node
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpustats"}', values: '1x30'}
+      - {series: 'gpustats_capture_lag_seconds{job="gpustats"}', values: '90x30'}
+      - {series: 'gpustats_gpu_sick{node="n1", gpu="0", uuid="t", state="suspect", reason="throttled"}', values: '1x30'}
+      - {series: 'gpustats_gpu_sick{node="n1", gpu="1", uuid="p", state="suspect", reason="pcie-errors"}', values: '1x9 stale'}
+      - {series: 'gpustats_gpu_sick{node="n2", gpu="0", uuid="f", state="unknown", reason="frozen"}', values: '1x30'}
+      - {series: 'gpustats_gpu_sick{node="n2", gpu="1", uuid="g", state="unknown", reason="frozen"}', values: '1x30'}
+    promql_expr_test:
+      - expr: count by (alertname, node) (max_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="GpuSuspect", node="n1"}', value: 1}
+          - {labels: '{alertname="GpuExporterFrozen", node="n2"}', value: 1}

@@ -6,15 +6,16 @@ import pytest
 from django.db.models import F
 
 from gpustats.accounting.findings.kinds import Finding
-from gpustats.ledger.ingest import slurm as slurm_sync
 from gpustats.ledger.models import Job
 from gpustats.ledger.scope import EVERYTHING
 from gpustats.reports import advice, arrays
 from jobs.models import Run
 from tests.support.product import HOUR
 from tests.support.services import wait_until
-from tests.support.slurm import API_VERSION, PATH, slurm
+from tests.support.slurm import slurm
+from tests.support.synced_slurm import sync  # noqa: F401
 
+# ruff: noqa: F811
 pytestmark = pytest.mark.django_db
 CONF = "PartitionName=mig Nodes=gpu02 State=UP"
 SLICE = "1g.10gb"
@@ -25,17 +26,6 @@ SQUARES = ",".join(str(n * n) for n in range(31))  # longer than Slurm prints un
 def cluster():
     with slurm(CONF, gpu02_type=SLICE) as running:
         yield running
-
-
-@pytest.fixture(params=["rest", "sacct"])
-def sync(request, cluster, settings, monkeypatch):
-    settings.SLURM_SOURCE = request.param
-    settings.SLURM_CONF = cluster.env["SLURM_CONF"]
-    settings.SLURM_URL, settings.SLURM_API_VERSION = f"http://127.0.0.1:{cluster.ports['slurmrestd']}", API_VERSION
-    settings.SLURM_API_ACCOUNT, settings.SLURM_API_TOKEN = "root", cluster.rest_settings()["SLURM_API_TOKEN"]
-    monkeypatch.setenv("PATH", PATH)
-    yield slurm_sync.on_schedule
-    cluster.cancel_all()
 
 
 def test_tasks_are_counted_as_slurm_counts_them(cluster, sync):

@@ -7,11 +7,14 @@ from datetime import date
 from html import unescape
 
 import pytest
+from django.core.management import call_command
 
 from gpustats.billing.models import Adjustment
 from gpustats.ledger import upkeep
+from gpustats.ledger.health import judging
 from gpustats.ledger.models import Card, Job, Price, Repair, State, Task
 from gpustats.reports.card_texts import drain_command
+from gpustats.terminal import gpus
 from tests.support import ledger
 from tests.support.health import ran
 from tests.support.product import HOUR
@@ -128,3 +131,25 @@ def test_no_drain_line_could_reach_another_node(node):
     card = {"node": node, "index": "0", "state": "faulty", "reasons": [{"code": "xid"}]}
     assert drain_command(card) is None
     assert len(shlex.split(drain_command(card | {"node": "g-1", "index": "0'; reboot"}))) == 5
+
+
+def test_the_terminal_lists_what_is_not_ok_across_pages(card_url, capsys, monkeypatch, settings):
+    settings.ALLOWED_HOSTS = ["hpc.example.org"]
+    monkeypatch.setattr(gpus, "CARDS_PER_REQUEST", "1")
+    call_command("gpus")
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines[0] == "1 faulty, 0 suspect, 0 unknown, 2 ok"
+    assert lines[2].startswith("a 1 faulty xid NVIDIA A100") and lines[3] == ""
+    assert lines[5].startswith("It reported XID 79")
+    call_command("gpus", "--node", "b")
+    assert re.search(r"^b +0 +ok", capsys.readouterr().out, re.MULTILINE)
+
+
+def test_metrics_name_the_sick_card_until_it_is_repaired(card_url, signed_in):
+    admin = signed_in("admin")
+    scraped = admin.get("/metrics").text
+    assert 'gpustats_gpus_by_state{cluster="",state="faulty"} 1.0' in scraped
+    (sick,) = re.findall(r"^gpustats_gpu_sick.*", scraped, re.MULTILINE)
+    assert 'gpu="1",node="a",reason="xid",state="faulty"' in sick
+    judging.mark_repaired(Card.objects.get(node="a", gpu="1"), "admin", "")
+    assert "gpustats_gpu_sick{" not in admin.get("/metrics").text

@@ -6,9 +6,11 @@ import time
 import pytest
 from django.utils.html import strip_tags
 
+from gpustats.ledger.ingest import slurm_nodes
 from gpustats.ledger.models import Timeline, XidEvent
 from gpustats.reports import node_states
 from gpustats.reports.node_states import CardCounts
+from jobs.nodes import Node
 from tests.support import ledger
 from tests.support.cluster import Device
 from tests.support.services import free_port
@@ -45,6 +47,22 @@ def test_each_gpu_is_in_use_idle_free_or_unknown(cluster, signed_in):
     for show, names in {"idle": ["gpu01"], "free": ["gpu01", "gpu02"], "unknown": ["dev01", "gpu07"]}.items():
         assert tiles(client.get("/nodes", {"show": show})) == names
     assert tiles(client.get("/nodes?show=free&search=gpu02")) == ["gpu02"]
+
+
+def test_nodes_shows_all_that_slurm_has_and_a_drained_nodes_gpus_are_not_free(cluster, signed_in):
+    drained = Node("GPU02", "gpu:a100:3", "gpu", "drained", "ask <b>boris</b>", cluster.now - 600)
+    slurm_nodes.store("hpc", [drained, Node("new01", "gpu:h100:2", "gpu", "", "", None)], cluster.now)
+    assert uses("gpu02") == ["in-use", "out", "unknown"]
+    assert uses("new01") == ["unknown"] * 2
+    assert counts() == CardCounts(total=15, used=4, unknown=8)
+
+    admin = signed_in("admin")
+    assert "Free 2 Unknown 8 Out of service 3" in words(admin.get("/nodes"))
+    assert tiles(admin.get("/nodes?show=out")) == ["gpu02"]
+    assert "no sample of them has been read" in words(admin.get("/nodes/new01"))
+    assert "Its reason: ask &lt;b&gt;boris" in admin.get("/nodes/gpu02").text
+    as_user = words(signed_in("ana").get("/nodes/gpu02"))
+    assert "the node is drained" in as_user and "boris" not in as_user
 
 
 def test_only_those_who_may_see_a_job_learn_its_id(cluster, signed_in):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpustats.accounting.window import NodeWindow, Window
 from gpustats.ledger.models import Measurement, Node
+from gpustats.ledger.supply import inventory
 from gpustats.telemetry import amd
 from gpustats.telemetry.live import DeviceNow
 
@@ -76,6 +77,7 @@ def _move(node: Node, cluster: str) -> None:
         node.first_seen = min(node.first_seen, duplicate.first_seen)
         node.last_seen = max(node.last_seen, duplicate.last_seen)
         node.cards = max(node.cards, duplicate.cards)
+        node.layouts = inventory.pack(inventory.unpack(node.layouts) + inventory.unpack(duplicate.layouts))
         duplicate.delete()
     node.cluster = cluster
     node.save()

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef
 
+from gpustats.accounting import layouts
 from gpustats.accounting.devices import NodeKey
 from gpustats.accounting.measurements import Measurement
 from gpustats.accounting.window import NodeWindow, Window
 from gpustats.ledger import bulk, models
+from gpustats.ledger.supply import inventory
 
 
 class NodeRow(NamedTuple):
@@ -20,6 +22,7 @@ class NodeRow(NamedTuple):
     cards: int
     model: str
     uuid: str
+    layouts: str
 
 
 def note(window: Window) -> None:
@@ -48,6 +51,7 @@ def _row(node_key: NodeKey, node: NodeWindow) -> NodeRow:
         cards=len({device.gpu for device in node.devices}),
         model=node.devices[0].model,
         uuid=min(device.uuid for device in node.devices),
+        layouts=inventory.pack(layouts.shown(node)),
     )
 
 
@@ -57,6 +61,7 @@ def _merged(stored: NodeRow, read: NodeRow) -> NodeRow:
         first_seen=min(stored.first_seen, read.first_seen),
         # A card that falls off the bus is unmeasured capacity, not less capacity.
         cards=max(stored.cards, read.cards),
+        layouts=inventory.pack(inventory.unpack(stored.layouts) + inventory.unpack(read.layouts)),
     )
 
 

@@ -8,16 +8,18 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Max
 
-from gpustats.ledger import lock, set_aside, task_status
+from gpustats.ledger import bulk, lock, set_aside, task_status
 from gpustats.ledger.health import judging
+from gpustats.ledger.ingest import slurm_nodes
 from gpustats.ledger.ingest.history import require_history
 from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.models import SetAside, Task
+from gpustats.ledger.models.supply import CapacityDay
 from jobs import sync
 from jobs.errors import SlurmError
 from jobs.models import Cluster, Run
 from jobs.record import Record
-from jobs.store import Tally
+from jobs.store import BATCH_RECORDS, Tally
 
 TASK_NAME = "slurm"
 BACKFILLED_UNTIL = "slurm_backfilled_until"  # a key of `State.basis`
@@ -27,7 +29,12 @@ def on_schedule() -> Tally:
     """Stores what Slurm has to say since the last sync."""
     require_history()
     with task_status.recorded(TASK_NAME), _linked() as tally:
-        _sync(tally).to_now()
+        one_pass = _sync(tally, news_from=_earliest_cursor())
+        try:
+            one_pass.to_now()
+        finally:
+            if not one_pass.doubts.is_controller_down:
+                slurm_nodes.read(one_pass.source, one_pass.controller_cluster)
     return tally
 
 
@@ -36,7 +43,7 @@ def fetch_range(start: float, end: float) -> Tally:
     require_history()
     until = int(min(end, time.time()))
     with _linked() as tally:
-        _sync(tally).between(int(start), int(end))
+        _sync(tally, news_from=0).between(int(start), int(end))
     with lock.writing() as state:
         state.basis[BACKFILLED_UNTIL] = max(state.basis.get(BACKFILLED_UNTIL, 0), until)
     return tally
@@ -46,7 +53,9 @@ def load(records: Iterable[Record]) -> Tally:
     """Stores records that were read from a file."""
     require_history()
     with _linked() as tally:
-        sync.keep(records, lock.writing, tally)
+        for batch in bulk.batches(records, BATCH_RECORDS):
+            news_from = min(record.submit for record in batch)
+            sync.keep(batch, partial(_writing, news_from), tally)
     judging.judge()  # for nodes on which jobs keep failing
     return tally
 
@@ -74,8 +83,24 @@ def source_read_until() -> int | None:
     return min(reach, default=backfilled_until) or None
 
 
-def _sync(tally: Tally) -> sync.Sync:
-    return sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, lock.writing, tally, link=partial(_link, tally))
+def _earliest_cursor() -> int:
+    """Returns the time up to which the clusters that are followed now have been read."""
+    if settings.SLURM_CLUSTERS:
+        return source_read_until() or 0
+    return Cluster.objects.aggregate(latest=Max("synced_until"))["latest"] or 0
+
+
+def _sync(tally: Tally, news_from: int) -> sync.Sync:
+    writing = partial(_writing, news_from)
+    return sync.Sync(sync.configured(), settings.SLURM_CLUSTERS, writing, tally, link=partial(_link, tally))
+
+
+@contextmanager
+def _writing(news_from: int) -> Iterator[None]:
+    """Takes the lock, for records that may tell of waits from some time on."""
+    with lock.writing():
+        yield
+        CapacityDay.forget([news_from])
 
 
 @contextmanager

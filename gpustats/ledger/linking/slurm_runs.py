@@ -39,6 +39,11 @@ def is_of_slices(alloc_tres: str, gres_detail: str) -> bool:
     return any(_grant(gres_type, 1, 1).cards != 1 for gres_type in gres.gpus(alloc_tres, gres_detail))
 
 
+def cards_of(gres_type: str, count: int) -> float:
+    """Returns how many cards some GPUs or MIG instances of a type come to."""
+    return _grant(gres_type, count, 1).cards or 0
+
+
 def _grant(gres_type: str, count: int, node_count: int) -> Grant:
     site_fractions: dict[str, float] = settings.GRES_FRACTIONS
     fraction = site_fractions.get(gres_type.lower())

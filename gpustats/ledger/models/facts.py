@@ -99,6 +99,7 @@ class Node(models.Model):
     cards = models.IntegerField()
     model = models.TextField()
     uuid = models.TextField()  # of one card, to know the node again under another name
+    layouts = models.TextField(db_default="[]")  # JSON of `accounting.layouts.Layout`
 
     class Meta:
         db_table = "gpustats_node"

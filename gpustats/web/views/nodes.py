@@ -31,11 +31,13 @@ FILTERS = {
     "idle": DeviceFilter("Idle", "held by a job that is not using it", lambda state: state.use is Use.IDLE),
     "free": DeviceFilter("Free", "with no job and no work", lambda state: state.use is Use.FREE),
     "unknown": DeviceFilter("Unknown", "that may or may not be free", lambda state: state.use is Use.UNKNOWN),
+    "out": DeviceFilter("Out of service", "on a node where Slurm starts no job", lambda state: state.is_node_out),
     "stale": DeviceFilter("Stale label", "whose label names a job that has left", lambda state: bool(state.stale_ids)),
 }
 GAP_LABELS = {
     Gap.NO_PROMETHEUS: "As last captured",
     Gap.NO_SAMPLES: "No samples: as last seen",
+    Gap.NEVER_MEASURED: "Never measured",
     Gap.NO_LABELS: "No job labels",
     Gap.UNLABELLED_JOB: "A job has no label",
     Gap.MISSING_CARDS: "A GPU sends no samples",
@@ -113,7 +115,8 @@ def _filter_links(nodes: list[NodeState]) -> list[FilterLink]:
 
 
 def _notes(node: NodeState) -> list[str]:
-    notes = [GAP_LABELS[gap] for gap in node.gaps]
+    notes = [node.out_of_service.capitalize()] if node.out_of_service else []
+    notes += [GAP_LABELS[gap] for gap in node.gaps]
     if any(state.stale_ids for state in node.devices):
         notes.append("Stale label")
     return notes
@@ -141,6 +144,8 @@ def _cell(state: DeviceState, is_named: bool) -> Cell:
         cell = Cell(figure, "level-none silent")
     elif state.use is Use.UNKNOWN:
         cell = Cell("?", "level-none")
+    elif state.use is Use.OUT:
+        cell = Cell("×", "free")
     elif state.use is Use.FREE:
         cell = Cell("!" if state.stale_ids else "·", "free")
     else:

@@ -8,7 +8,6 @@ from gpustats.ledger import reviews, upkeep
 from gpustats.ledger.health import judging
 from gpustats.ledger.models import Job, Price
 from gpustats.lib.errors import UserError
-from gpustats.reports import hurt_jobs
 from tests.support.cluster import Device, cut, delay, relabel
 from tests.support.health import (
     BAD_ROWS,
@@ -62,8 +61,6 @@ def test_a_fatal_xid_hurts_the_job_on_the_card_and_the_next_but_not_the_one_befo
     assert finding.code == "hardware-error" and "fell off the bus" in finding.message
     expect(job("3"), grade=None, gradeReason="A sick GPU hurt the job.")
     assert [finding.code for raw_id in "14" for finding in findings(raw_id)] == ["never-used"] * 2
-    lost = hurt_jobs.lost_hours_by_model(T, T + 1.5 * HOUR)
-    assert lost == {"NVIDIA A100-SXM4-80GB": pytest.approx(1.5, abs=0.03)}
 
 
 def test_what_xids_say_of_a_card(source):

@@ -1,0 +1,1 @@
+"""The GPUs that a cluster had, and where their time went, by model."""

@@ -1,0 +1,5 @@
+from gpustats.terminal.command import ToolCommand
+
+
+class Command(ToolCommand):
+    tool = "gpus"
