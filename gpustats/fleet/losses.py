@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpustats.accounting.health.harm import FINDING_CODE
+from gpustats.fleet.findings import SICK_CARD
 
 OVERSIZED = "oversized"
 
@@ -15,7 +15,7 @@ class Causes(NamedTuple):
     fixable: float  # held, and a finding says what its user should change
     oversized: float  # held, and a slice or a smaller card would have done
     other_unused: float
-    sick_cards: float  # held by jobs that a sick card or a GPU error hurt
+    sick_cards: float  # held, and left idle by a job that a sick card hurt
     out_of_service: float | None
     free_while_waiting: float | None
     free: float
@@ -29,7 +29,7 @@ def causes(parts: Mapping[str, float], losses: Mapping[str, float | None], findi
     # A finding is spread evenly over its job, so a short range may get more of it than was unused there.
     scale = min(parts["unused"] / explained, 1) if explained else 0
     oversized = findings.get(OVERSIZED, 0) * scale
-    sick_cards = findings.get(FINDING_CODE, 0) * scale
+    sick_cards = findings.get(SICK_CARD, 0) * scale
     out_and_free = losses["out_and_free"] or 0
     out_and_unmeasured = (losses["out_of_service"] or 0) - out_and_free
     return Causes(

@@ -11,8 +11,7 @@ from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.window import Window
 from gpustats.ledger import measurement_store
-from gpustats.ledger.models import Capacity
-from gpustats.ledger.models.supply import CapacityDay
+from gpustats.ledger.models import Capacity, CapacityDay
 from gpustats.ledger.supply import inventory
 from gpustats.ledger.supply.nodes import Names, label_of
 from gpustats.lib import times

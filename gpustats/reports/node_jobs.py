@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from gpustats.accounting.devices import NodeKey
 from gpustats.accounting.matching import ID_REUSED_AFTER
-from gpustats.ledger import capacity, job_search
+from gpustats.ledger import job_search
 from gpustats.ledger.models import Job
+from gpustats.ledger.supply.nodes import label_of
 from gpustats.telemetry.live import JobKey
 from jobs import gres, hostlist
 from jobs.models import Cluster
@@ -64,7 +65,7 @@ class NodeFinder:
 
     def label_of(self, cluster: str) -> str:
         if cluster not in self.label_by_cluster:
-            self.label_by_cluster[cluster] = capacity.label_of(cluster)
+            self.label_by_cluster[cluster] = label_of(cluster)
         return self.label_by_cluster[cluster]
 
     def find(self, label: str, name: str) -> list[NodeKey]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpustats.accounting.devices import NodeKey
 from gpustats.ledger.linking.slurm_runs import cards_of
-from gpustats.ledger.models.supply import SlurmNode
+from gpustats.ledger.models import SlurmNode
 from gpustats.ledger.supply.inventory import RETIRED_AFTER
 from gpustats.ledger.supply.nodes import Names
 from jobs.nodes import gpus

@@ -44,7 +44,7 @@ def _remove(request: HttpRequest, name: str, anonymize: bool) -> HttpResponse:
         raise UserError("You cannot remove yourself here", "ask another admin")
     removal = removing.remove(name, anonymize, actor)
     LogEntry.objects.create(
-        user_id=request.user.pk,
+        user=User.objects.get(username=actor),
         content_type=ContentType.objects.get_for_model(User),
         object_repr=removal.pseudonym or name,
         action_flag=DELETION,

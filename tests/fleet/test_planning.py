@@ -8,10 +8,12 @@ from datetime import date
 import pytest
 from django.utils.html import strip_tags
 
+from gpustats.accounting.health.signs import Kind
 from gpustats.fleet import losses
 from gpustats.ledger import upkeep
+from gpustats.ledger.health import checking
 from gpustats.ledger.ingest import slurm_nodes
-from gpustats.ledger.models import Price, State
+from gpustats.ledger.models import Price, Sign, State
 from jobs.models import Cluster
 from jobs.nodes import Node
 from tests.support import ledger
@@ -26,6 +28,7 @@ from tests.web.conftest import signed_in  # noqa: F401
 pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
 A100 = "NVIDIA A100-SXM4-80GB"
 H100 = "NVIDIA H100 80GB HBM3"
+PLACE = ("card", "cluster", "node", "gpu")
 END = 10 * HOUR
 RANGE = {"from": iso(T), "to": iso(T + END)}
 
@@ -69,6 +72,11 @@ def site(settings, monkeypatch):
         slurm_nodes.store("hpc", nodes, moment)
     Cluster.objects.update(synced_until=T + END)
     Price.objects.create(per_gpu_hour="2", since=date(2020, 1, 1))
+    checking.catch_up()
+    # The gauge stays at 79, which a Prometheus would have told.
+    Sign.objects.create(
+        **Sign.objects.values(*PLACE).get(kind=Kind.XID), kind=Kind.XID_SHOWN, start=T + 8 * HOUR, end=T + END, value=79
+    )
     upkeep.catch_up()
 
 

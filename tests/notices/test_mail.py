@@ -49,7 +49,7 @@ class Site:
         self.rows.append(row(job_id, raw_id, start, NodeList=node, AllocTRES="cpu=8,gres/gpu=4,node=1", **columns))
 
     def store(self):
-        for hour in sorted({row["Start"] for row in self.rows if row["Start"] != "Unknown"}):
+        for hour in sorted({cells["Start"] for cells in self.rows} - {"Unknown"}):
             ledger.settle(self.series, hour, hour + HOUR, overwrite=True)
         if self.rows:
             load(*self.rows)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gpustats.fleet import waits
-from gpustats.ledger.models.supply import SlurmNode
+from gpustats.ledger.models import SlurmNode
 from gpustats.ledger.scope import EVERYTHING
 from gpustats.lib import times
 from gpustats.reports import slurm_nodes

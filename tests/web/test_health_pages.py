@@ -151,5 +151,5 @@ def test_metrics_name_the_sick_card_until_it_is_repaired(card_url, signed_in):
     assert 'gpustats_gpus_by_state{cluster="",state="faulty"} 1.0' in scraped
     (sick,) = re.findall(r"^gpustats_gpu_sick.*", scraped, re.MULTILINE)
     assert 'gpu="1",node="a",reason="xid",state="faulty"' in sick
-    judging.mark_repaired(Card.objects.get(node="a", gpu="1"), "admin", "")
+    judging.mark_repaired(Card.objects.get(node="a", gpu="1").uuid, "admin", "")
     assert "gpustats_gpu_sick{" not in admin.get("/metrics").text

@@ -13,8 +13,7 @@ from gpustats.ledger.health import judging
 from gpustats.ledger.ingest import slurm_nodes
 from gpustats.ledger.ingest.history import require_history
 from gpustats.ledger.linking import changed_runs
-from gpustats.ledger.models import SetAside, Task
-from gpustats.ledger.models.supply import CapacityDay
+from gpustats.ledger.models import CapacityDay, SetAside, Task
 from jobs import sync
 from jobs.errors import SlurmError
 from jobs.models import Cluster, Run

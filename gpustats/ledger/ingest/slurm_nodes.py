@@ -6,7 +6,7 @@ from contextlib import suppress
 from django.conf import settings
 
 from gpustats.ledger import bulk, lock, task_status
-from gpustats.ledger.models.supply import CapacityDay, NodesRead, SlurmNode
+from gpustats.ledger.models import CapacityDay, NodesRead, SlurmNode
 from jobs.errors import NotOffered, SlurmError
 from jobs.nodes import Node
 from jobs.source import Source
@@ -74,7 +74,7 @@ def _note_read(cluster: str, now: int) -> int:
     """Returns the time of the read before this one, or 0."""
     latest = NodesRead.objects.filter(cluster=cluster).order_by("end").last()
     if latest and now - latest.end <= LONGEST_BREAK_SECONDS:
-        NodesRead.objects.filter(id=latest.id).update(end=now)
+        NodesRead.objects.filter(pk=latest.pk).update(end=now)
     else:
         NodesRead.objects.create(cluster=cluster, start=now, end=now)
     return latest.end if latest else 0

@@ -4,10 +4,12 @@ from gpustats.ledger.models.derived import Finding, Hold, Job, JobAlias, Review
 from gpustats.ledger.models.facts import Capacity, Measurement, Node, NodeModel, Snapshot, Timeline, XidEvent
 from gpustats.ledger.models.health import Card, Harm, Illness, Repair, Sign
 from gpustats.ledger.models.status import Change, Hour, SetAside, State, Task
+from gpustats.ledger.models.supply import CapacityDay, NodesRead, SlurmNode
 from gpustats.ledger.models.usage import Day, DayUsage, Price
 
 __all__ = [
     "Capacity",
+    "CapacityDay",
     "Card",
     "Change",
     "Day",
@@ -22,11 +24,13 @@ __all__ = [
     "Measurement",
     "Node",
     "NodeModel",
+    "NodesRead",
     "Price",
     "Repair",
     "Review",
     "SetAside",
     "Sign",
+    "SlurmNode",
     "Snapshot",
     "State",
     "Task",

@@ -12,7 +12,7 @@ from gpustats.accounting.model_choice import ModelKeys
 from gpustats.accounting.samples import Floats, Mask
 from gpustats.ledger import capacity, node_models
 from gpustats.ledger.ingest import slurm
-from gpustats.ledger.models.supply import NodesRead
+from gpustats.ledger.models import NodesRead
 from gpustats.ledger.supply import days, inventory, nodes
 from gpustats.ledger.supply.inventory import Cards
 from gpustats.ledger.supply.minutes import Figure

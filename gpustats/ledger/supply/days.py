@@ -17,8 +17,7 @@ from django.db.models import Min
 from gpustats.accounting.samples import Floats
 from gpustats.ledger import bulk, lock
 from gpustats.ledger.consistency import one_state
-from gpustats.ledger.models import Capacity
-from gpustats.ledger.models.supply import CapacityDay, SlurmNode
+from gpustats.ledger.models import Capacity, CapacityDay, SlurmNode
 from gpustats.ledger.supply import minutes
 from gpustats.ledger.supply.minutes import Figure
 from gpustats.ledger.supply.nodes import Names
@@ -96,4 +95,4 @@ def _build(day: int) -> None:
     quarters = np.array(list(figures.values())).reshape(-1, QUARTER // 60).sum(axis=1)
     with lock.writing():
         built = {"basis": _basis(), "series": list(figures), "quarters": quarters.astype("<f4").tobytes()}
-        CapacityDay.objects.filter(id=claim.id).update(**built)
+        CapacityDay.objects.filter(pk=claim.pk).update(**built)

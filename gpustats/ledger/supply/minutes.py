@@ -103,7 +103,7 @@ def _held(day: int, listed: list[Listed]) -> dict[tuple[NodeKey, str], Floats]:
         node_names = nodes.split(",")
         for name in node_names:
             if key := keys_out.get((cluster, name)):
-                held[key, model] += _seconds(day, [Span(start, end)], [cards / len(node_names)])
+                held[key, model] += _seconds(day, [Span(start, end)], [(cards or 0) / len(node_names)])
     return held
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from django.db.models import Max, Q
 
 from gpustats.accounting.devices import NodeKey, short_name
-from gpustats.ledger.models import Job, Node
-from gpustats.ledger.models.supply import NodesRead, SlurmNode
+from gpustats.ledger.models import Job, Node, NodesRead, SlurmNode
 from jobs.models import Cluster
 
 LAST_WORD_SECONDS = 120  # for which a read of Slurm's nodes holds, since capture may be ahead of it

@@ -11,7 +11,7 @@ from rest_framework import serializers
 
 from gpustats.access.callers import Caller
 from gpustats.accounting.health.signs import card_id
-from gpustats.ledger.capacity import label_of
+from gpustats.ledger.supply.nodes import label_of
 from gpustats.reports import fleet_health, live_nodes, node_detail, node_states, params
 from gpustats.reports.cards import CardShape
 from gpustats.reports.node_states import DeviceState, Gap, NodeState, Use

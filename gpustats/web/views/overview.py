@@ -11,9 +11,9 @@ from gpustats.access.callers import Caller, scope_of, visible_jobs
 from gpustats.accounting import figures
 from gpustats.accounting.findings.kinds import TITLES
 from gpustats.ledger import job_search, reviews
-from gpustats.ledger.capacity import label_of
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
+from gpustats.ledger.supply.nodes import label_of
 from gpustats.ledger.usage import totals
 from gpustats.reports import capacity, node_states, params, usage
 from gpustats.reports.waiting import still_reported_since

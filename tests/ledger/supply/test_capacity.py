@@ -3,8 +3,7 @@
 import pytest
 
 from gpustats.ledger.ingest import slurm, slurm_nodes
-from gpustats.ledger.models import Task
-from gpustats.ledger.models.supply import CapacityDay, SlurmNode
+from gpustats.ledger.models import CapacityDay, SlurmNode, Task
 from gpustats.ledger.supply import days
 from gpustats.lib.times import DAY
 from gpustats.reports import capacity
@@ -14,7 +13,7 @@ from jobs.models import Run as SlurmRun
 from jobs.models import Wait
 from tests.jobs.samples import parse, sacct
 from tests.ledger.usage.test_usage import get  # noqa: F401
-from tests.support.cluster import Run, publish
+from tests.support.cluster import Run, publish, relabel
 from tests.support.ledger import gpus, hours, record, settle
 from tests.support.product import HOUR, expect, iso
 
@@ -83,10 +82,11 @@ def test_models_add_up_to_the_whole_and_unknown_is_not_zero(two_models, get):  #
 @pytest.mark.parametrize("hour_order", [range(-1, 4), range(3, -2, -1)])
 def test_adding_swapping_and_losing_cards_leaves_the_past_alone(hour_order):
     added = [run("0", gpus("a", 2), -1, 5), run("0", gpus("a", 4)[2:], 2.5, 5)]
-    swapped = [run("0", gpus("b", 4), -1, 1.5), run("0", gpus("b", 2, model=H100), 2, 5)]
+    swapped_out = [run("0", gpus("b", 4), -1, 1.5)]
+    swapped_in = relabel(publish([run("0", gpus("b", 2, model=H100), 2, 5)]), UUID="{UUID}-new")
     lost = [run("0", gpus("c", 1, model="Tesla T4"), -1, 5), run("0", gpus("c", 2, model="Tesla T4")[1:], -1, 3)]
     for hour in hour_order:
-        settle(publish(added + swapped + lost), T + hour * HOUR, T + (hour + 1) * HOUR)
+        settle(publish(added + swapped_out + lost) + swapped_in, T + hour * HOUR, T + (hour + 1) * HOUR)
     expect(total(0, 1), free=hours(8), unmeasured=hours(0))
     rows = by_model()
     expect(rows[A100], free=hours(17, 6), unmeasured=hours(2, 6))  # b was off for half an hour
