@@ -53,6 +53,10 @@ def with_own_activity(result: list[Series]) -> list[Series]:
     return kept
 
 
+def is_partition(labels: dict[str, str]) -> bool:
+    return _partition(labels) is not None
+
+
 def _partition(labels: dict[str, str]) -> Source | None:
     """Returns the source that these labels name, if it is a partition."""
     if not amd.INDEX.fullmatch(labels.get(amd.PARTITION_LABEL, "")) or labels["__name__"] not in amd.METRICS:

@@ -1,17 +1,14 @@
 """Reads every raw sample of a time range."""
 
 import hashlib
-from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
 from types import TracebackType
 from typing import NamedTuple, Self
 
-import numpy as np
-
-from gpustats.accounting.samples import Column, Metric, Samples
-from gpustats.telemetry import dialects, partitions, screening
-from gpustats.telemetry.client import Prometheus, PrometheusError, Series, TooMuch, Unanswered
+from gpustats.accounting.samples import Samples
+from gpustats.telemetry import dialects
+from gpustats.telemetry.client import Prometheus, PrometheusError, TooMuch, Unanswered
+from gpustats.telemetry.decoding import Decoder, NotAReply
 from gpustats.telemetry.selectors import Filter
 
 TARGET_REPLY_BYTES = 20_000_000  # about 700,000 samples
@@ -68,13 +65,14 @@ class Reader:
         try:
             while pending:
                 for reply in pending.pop(0).result():
-                    screened = screening.screen(self.server.decode(reply.body))
-                    self._unreadable |= screened.reasons
-                    decoder.add(screened.readable, reply.after, reply.until)
+                    decoder.add(reply.body, reply.after, reply.until)
+        except NotAReply:
+            raise self.server.not_prometheus() from None
         except (AttributeError, KeyError, TypeError, ValueError):
             raise PrometheusError(
                 f"{self.server.url} did not answer with raw samples", "check PROMETHEUS_URL"
             ) from None
+        self._unreadable |= decoder.unreadable
         return decoder.samples()
 
     def take_unreadable(self) -> dict[str, str]:
@@ -113,49 +111,3 @@ class Reader:
             return  # a short remainder is mostly labels, and misleads
         scaled = step * TARGET_REPLY_BYTES // max(reply_bytes, 1)
         self.steps[group] = max(scaled, MIN_PLANNED_STEP_SECONDS)
-
-
-class Decoder:
-    """Gathers replies into arrays."""
-
-    def __init__(self) -> None:
-        self.known = dialects.Sources()
-        self.parts: dict[Metric, list[Column]] = defaultdict(list)
-
-    def add(self, result: list[Series], after: int, until: int) -> None:
-        by_name: dict[str, list[Series]] = defaultdict(list)
-        for series in partitions.with_own_activity(result):
-            by_name[series["metric"].pop("__name__")].append(series)
-        # Of a metric's samples at one moment the first valid one is used, so the preferred name goes first.
-        for name in sorted(by_name, key=list(dialects.METRICS).index):
-            column = self._column(name, by_name[name])
-            is_in_range = (column.time > after * 1000) & (column.time <= until * 1000)
-            self.parts[dialects.METRICS[name]].append(column.where(is_in_range))
-
-    def _column(self, name: str, result: list[Series]) -> Column:
-        """Returns the samples of the series of one metric name."""
-        samples_by_series = [series["values"] for series in result]
-        counts = [len(samples) for samples in samples_by_series]
-        samples = chain.from_iterable(samples_by_series)
-        numbers = np.fromiter(map(float, chain.from_iterable(samples)), float, 2 * sum(counts))
-        seconds = numbers[0::2]
-        values = np.clip(numbers[1::2], -1e30, 1e30)  # so that they fit a float32
-        scale = dialects.SCALES[dialects.METRICS[name]]
-        indices = [self.known.index(series["metric"], name) for series in result]
-        return Column(
-            source=np.repeat(np.array(indices, np.int32), counts),
-            time=np.rint(seconds * 1000).astype(np.int64),
-            value=(values * scale).astype(np.float32),
-        )
-
-    def samples(self) -> Samples:
-        """Returns all that was added, with one description for each card."""
-        columns = {metric: Column.join(self.parts.pop(metric)) for metric in list(self.parts)}
-        source_count = len(self.known.sources)
-        first_seen = np.full(source_count, 2**62)
-        last_seen = np.zeros(source_count, np.int64)
-        for column in columns.values():
-            np.minimum.at(first_seen, column.source, column.time)
-            np.maximum.at(last_seen, column.source, column.time)
-        sources = dialects.one_cluster_each(self.known.sources, first_seen.tolist(), last_seen.tolist())
-        return Samples(dialects.unify(sources, last_seen.tolist()), columns)

@@ -34,6 +34,10 @@ def screen(result: list[Series]) -> Screened:
     return screened
 
 
+def is_storable(labels: dialects.Labels) -> bool:
+    return not _why_too_long(labels)
+
+
 def _why_too_long(labels: dialects.Labels) -> str:
     """Returns why a label is too long to store, or "". Only those that describe the device are stored."""
     longest = max(map(len, labels.values()), default=0)

@@ -2,6 +2,8 @@
 
 import math
 
+import orjson
+
 from gpustats.accounting.window import measure
 from gpustats.ledger import lock
 from gpustats.ledger.ingest import backfill, fetch, store
@@ -9,7 +11,7 @@ from gpustats.ledger.linking import changed_runs
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job
 from gpustats.reports.jobs import job_shapes
-from gpustats.telemetry.reader import Decoder
+from gpustats.telemetry.decoding import Decoder
 from jobs.models import Cluster
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import STALE, Device
@@ -25,14 +27,22 @@ def hours(value, devices=1):
     return value, devices * 31 / HOUR
 
 
+def reply_of(result):
+    return orjson.dumps({"data": {"result": result}})
+
+
 def window(series, start, end, margin=fetch.HOUR_MARGIN_SECONDS, now=math.inf):
     """Accounts for series as if Prometheus had returned them."""
     merged = {}
     for labels, samples in series:
         merged.setdefault(tuple(sorted(labels.items())), {}).update(s for s in samples if s[1] is not STALE)
-    result = [{"metric": dict(labels), "values": sorted(own.items())} for labels, own in merged.items() if own]
+    result = [
+        {"metric": dict(labels), "values": [(float(moment), str(value)) for moment, value in sorted(own.items())]}
+        for labels, own in merged.items()
+        if own
+    ]
     decoder = Decoder()
-    decoder.add(result, start - fetch.look_back(margin), min(end + margin, now))
+    decoder.add(reply_of(result), start - fetch.look_back(margin), min(end + margin, now))
     measured = measure(decoder.samples(), start, end)
     wider = fetch.wider_margin(measured, margin)
     return window(series, start, end, wider, now) if wider else measured

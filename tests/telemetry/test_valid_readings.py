@@ -8,8 +8,9 @@ import pytest
 from gpustats.accounting.readings import to_readings
 from gpustats.accounting.samples import CEILINGS, Metric, valid_value, validated
 from gpustats.telemetry import live, probes
-from gpustats.telemetry.reader import Decoder
+from gpustats.telemetry.decoding import Decoder
 from gpustats.telemetry.selectors import Filter
+from tests.support.ledger import reply_of
 
 LABELS = {"hostname": "a", "gpu_id": "0", "job_id": "1", "card_model": "AMD Instinct MI210"}
 
@@ -37,7 +38,7 @@ def test_memory_over_105_percent_is_unknown_live_and_stored(used, total, percent
     assert (device.utilization, device.memory) == (80, percent)
 
     decoder = Decoder()
-    decoder.add(result(**values), 1000, 1100)
+    decoder.add(reply_of(result(**values)), 1000, 1100)
     stored = to_readings(decoder.samples(), 1_000_000).memory[0]
     assert (None if math.isnan(stored) else stored) == percent
 
