@@ -24,9 +24,9 @@ def tasks() -> Verdict:
     is_on = {"slurm": settings.SLURM_SOURCE, "upkeep": True, "idle policy": settings.IDLE_POLICY.is_on}
     names = [name for name, setting in is_on.items() if setting]
     have_run = list(Task.objects.filter(name__in=names, runs__gt=0).order_by("name"))
-    # Health runs only when there are new samples, so it can fail but is never overdue.
-    health = Task.objects.filter(name="health")
-    if failing := [task for task in (*have_run, *health) if task.error]:
+    # Health runs only when there are new samples, and a capture by hand settles too. So these are never overdue.
+    occasional = Task.objects.filter(name__in=["health", "settle"]).order_by("name")
+    if failing := [task for task in (*have_run, *occasional) if task.error]:
         saw = " ".join(f"The {task.name} task failed: {task.error}" for task in failing)
         is_lasting = any(_is_overdue(task) for task in failing)
         return Verdict("fault" if is_lasting else "warning", saw, "Fix the cause; the next run catches up.")

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 # Queued Celery messages carry these keys, so they stay as they are when the code moves.
 CAPTURE = "gpustats.ledger.capture.on_schedule"
+SETTLE = "gpustats.ledger.ingest.settling.on_schedule"
 UPKEEP = "gpustats.ledger.upkeep.on_schedule"
 SLURM = "gpustats.ledger.slurm_sync.on_schedule"
 IDLE_POLICY = "gpustats.policy.enforcing.on_schedule"
@@ -25,6 +26,7 @@ BUDGET_MAIL = "gpustats.billing.budget_mail.on_schedule"
 NOTICES = "gpustats.notices.sending.on_schedule"
 FUNCTION_PATHS = {
     CAPTURE: "gpustats.ledger.ingest.capture.on_schedule",
+    SETTLE: "gpustats.ledger.ingest.settling.on_schedule",
     UPKEEP: "gpustats.ledger.upkeep.on_schedule",
     SLURM: "gpustats.ledger.ingest.slurm.on_schedule",
     ACCOUNTS: "gpustats.billing.account_sync.on_schedule",
@@ -45,6 +47,7 @@ def tasks() -> dict[str, float]:
     intervals: dict[str, float] = {}
     if settings.PROMETHEUS_URL:
         intervals[CAPTURE] = settings.CAPTURE_INTERVAL
+        intervals[SETTLE] = settings.CAPTURE_INTERVAL
     intervals[UPKEEP] = settings.CAPTURE_INTERVAL
     if settings.SLURM_SOURCE:
         intervals[SLURM] = min(settings.CAPTURE_INTERVAL, LONGEST_SLURM_INTERVAL_SECONDS)

@@ -1,4 +1,4 @@
-"""Capture: appends what lies past the cursor, then settles the hours that have closed."""
+"""Capture: appends what lies past the cursor, a step at a time."""
 
 import math
 import time
@@ -11,11 +11,11 @@ from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
 from gpustats.ledger import bulk, lock, set_aside, task_status
-from gpustats.ledger.ingest import fetch, progress, store
+from gpustats.ledger.ingest import fetch, progress, settling, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_totals import summarize
 from gpustats.ledger.linking.job_writer import Changes
-from gpustats.ledger.models import Hour, Job, SetAside
+from gpustats.ledger.models import Job, SetAside
 from gpustats.telemetry.reader import Reader
 
 SHORTEST_REHEARSAL_SECONDS = 300
@@ -32,8 +32,8 @@ class Outcome:
     marked_complete: int
 
 
-def capture(budget: float = math.inf) -> Outcome:
-    """Brings the ledger up to date with Prometheus.
+def capture(budget: float = math.inf, settles: bool = True) -> Outcome:
+    """Brings the ledger up to date with Prometheus, and then settles the hours that have closed.
 
     It works in steps of an hour at most, each its own transaction. After `budget` seconds it leaves the rest.
     """
@@ -43,7 +43,8 @@ def capture(budget: float = math.inf) -> Outcome:
         now = Clock().now()
         progress.take_back_future(now, changes)
         _move_cursor(reader, now - fetch.LAG, deadline, changes)
-        _settle_closed_hours(reader, now, deadline, changes)
+        if settles:
+            settling.settle_closed_hours(reader, now, deadline, changes)
     return Outcome(
         captured=len(changes.created),
         updated=len(changes.updated - changes.created),
@@ -52,7 +53,8 @@ def capture(budget: float = math.inf) -> Outcome:
 
 
 def on_schedule() -> None:
-    capture(budget=max(settings.CAPTURE_INTERVAL - SPARE_SECONDS, SHORTEST_BUDGET_SECONDS))
+    """Leaves settling to its own task. A capture that is asked for does both, as its site may run no scheduler."""
+    capture(budget=max(settings.CAPTURE_INTERVAL - SPARE_SECONDS, SHORTEST_BUDGET_SECONDS), settles=False)
 
 
 def _move_cursor(reader: Reader, target: int, deadline: float, changes: Changes) -> None:
@@ -77,7 +79,7 @@ def _step(reader: Reader, cursor: int, target: int, changes: Changes) -> None:
     window = None
     if fetch.is_closed(hour.start, target + fetch.LAG):
         if reader.fingerprint not in hour.sources:
-            _settle(reader, hour.start, changes)
+            settling.settle(reader, hour.start, changes)
     elif hour.read_until < end:
         window = _read_window(reader, hour.read_until, end)
 
@@ -97,29 +99,6 @@ def _read_window(reader: Reader, start: int, end: int) -> Window:
     if end - start < margin:
         margin = fetch.margin_for(lock.state().longest_interval)
     return fetch.receive(reader, fetch.request(reader, start, end, margin))
-
-
-def _settle_closed_hours(reader: Reader, now: int, deadline: float, changes: Changes) -> None:
-    """Settles the oldest even if the deadline has passed, so that a slow site does not fall behind for good."""
-    closed = Hour.objects.filter(is_settled=False, start__lte=now - HOUR - fetch.SETTLE_AFTER_SECONDS)
-    for hour in closed.order_by("start").values_list("start", flat=True):
-        _settle(reader, hour, changes)
-        if time.monotonic() > deadline:
-            return
-
-
-def _settle(reader: Reader, hour: int, changes: Changes) -> None:
-    """Reads a closed hour whole, with any samples that came late, in place of what was appended to it."""
-    was_settled = _is_settled(hour)
-    window = fetch.receive(reader, fetch.request(reader, hour, hour + HOUR))
-    with bulk.no_garbage_collection(), lock.writing() as state:
-        if _is_settled(hour) == was_settled:  # else a second scheduler got there first
-            store.replace(state, window, changes, reader.fingerprint)
-            set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
-
-
-def _is_settled(hour: int) -> bool:
-    return Hour.objects.filter(start=hour, is_settled=True).exists()
 
 
 def rehearse() -> list[tuple[Job, bool]]:

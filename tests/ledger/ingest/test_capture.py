@@ -3,8 +3,9 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from gpustats.ledger import lock
-from gpustats.ledger.ingest.capture import Outcome, capture, rehearse
+from gpustats.ledger import lock, task_status
+from gpustats.ledger.ingest import settling
+from gpustats.ledger.ingest.capture import Outcome, capture, on_schedule, rehearse
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
 from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors
@@ -73,6 +74,49 @@ def test_settling_picks_up_late_samples_once(source, capture_at):
     rows = list(Measurement.objects.filter(hour=T).values_list("id", flat=True))
     capture_at(T + HOUR + 960)
     assert list(Measurement.objects.filter(hour=T).values_list("id", flat=True)) == rows
+
+
+@pytest.fixture
+def hour_to_settle(source, capture_at, set_clock):
+    """A scheduled capture has just ended, and left a closed hour whose first 50 minutes came late."""
+    series = publish([Run("1", gpus("a"), T, T + HOUR, 80)])
+    write(source, cut(series, T + 3000, T + 2 * HOUR))
+    capture_at(T + HOUR + 120)
+    write(source, cut(series, T, T + 3000))
+    set_clock(T + HOUR + 900)
+    on_schedule()
+
+
+def test_scheduled_capture_leaves_settling_to_a_task_that_runs_once_at_a_time(hour_to_settle):
+    task_status.claim(settling.CLAIM_NAME, settling.CLAIM_SECONDS)
+    settling.on_schedule()
+    assert not Hour.objects.get(start=T).is_settled
+    task_status.release(settling.CLAIM_NAME)
+    settling.on_schedule()
+    expect(job("1"), gpuHours=hours(1))
+    assert Hour.objects.get(start=T).is_settled and Task.objects.get(name="settle").runs == 1
+
+
+def test_settling_lets_a_capture_that_is_due_go_first(hour_to_settle, set_clock, monkeypatch):
+    def capture_meanwhile(_):
+        assert not Hour.objects.get(start=T).is_settled
+        on_schedule()
+
+    set_clock(T + HOUR + 960)
+    monkeypatch.setattr(settling, "sleep", capture_meanwhile)
+    settling.on_schedule()
+    assert lock.state().cursor == T + HOUR + 900
+    assert Hour.objects.get(start=T).is_settled
+
+
+def test_failed_settling_is_recorded_and_tried_again(hour_to_settle, source, settings):
+    settings.PROMETHEUS_URL = f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(UserError, match="Cannot reach"):
+        settling.on_schedule()
+    assert dict(Task.objects.filter(runs__gt=0).values_list("name", "failures")) == {"capture": 0, "settle": 1}
+    settings.PROMETHEUS_URL = source
+    settling.on_schedule()
+    assert Hour.objects.get(start=T).is_settled
 
 
 def test_backfill_of_the_open_hour_is_not_captured_again(source, capture_at, set_clock):
