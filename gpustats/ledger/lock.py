@@ -1,5 +1,6 @@
 """The lock that lets one process at a time write to the ledger, and that drops the rollups which a write outdates."""
 
+import math
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,45 +8,53 @@ from contextvars import ContextVar
 
 from django.db import transaction
 
-from gpustats.ledger import bulk
-from gpustats.ledger.models import Change, Day, State
+from gpustats.ledger import bulk, outdating
+from gpustats.ledger.models import Change, State
+from gpustats.ledger.outdating import Changed
 from gpustats.lib.times import DAY
 
-# What `note_change` has been told since the lock was taken. Unset while it is not held.
-_changed_times: ContextVar[list[float]] = ContextVar("changed_times")
+# The changes that have been noted since the lock was taken. Unset while it is not held.
+_changes: ContextVar[list[Changed]] = ContextVar("changes")
 
 
 @contextmanager
 def writing() -> Iterator[State]:
     """Takes the lock for one transaction, so that a killed process blocks nobody.
 
-    As it commits, it saves the state, and deletes the rolled-up days from the earliest change on.
+    As it commits, it saves the state, and deletes the rolled-up days that the noted changes touch.
     That includes a day which is still being built, whose builder then throws its work away.
     """
-    changed_times: list[float] = []
-    token = _changed_times.set(changed_times)
+    changes: list[Changed] = []
+    token = _changes.set(changes)
     try:
         with transaction.atomic():
             state, _ = State.objects.select_for_update().get_or_create(pk=1)
             yield state
-            Day.forget(changed_times)
-            _store_change(changed_times)
+            outdating.forget_days(changes)
+            _store_change(changes)
             state.save()
     finally:
-        _changed_times.reset(token)
+        _changes.reset(token)
 
 
 def note_change(times: Iterable[float]) -> None:
-    """Tells the lock that usage has changed at these times. Call it within `writing`."""
-    changed_times = _changed_times.get()
-    earliest = min(times, default=None)
-    if earliest is not None:
-        changed_times.append(earliest)
+    """Tells the lock that any usage from these times on may have changed. Call it within `writing`."""
+    note_spans((moment, math.inf) for moment in times)
 
 
-def _store_change(changed_times: list[float]) -> None:
-    if changed_times:
-        day = int(min(changed_times) // DAY * DAY)
+def note_spans(spans: Iterable[tuple[float, float]]) -> None:
+    """The same, for changes that each have a start and an end."""
+    _changes.get().extend(Changed(start, end) for start, end in spans)
+
+
+def note_job_changes(moments: Iterable[tuple[int | None, float]]) -> None:
+    """The same, for changes that each touch one job from a moment on. A job is given by our id."""
+    _changes.get().extend(Changed(moment, moment, job_id) for job_id, moment in moments)
+
+
+def _store_change(changes: list[Changed]) -> None:
+    if changes:
+        day = int(min(change.start for change in changes) // DAY * DAY)
         bulk.write(Change._meta.db_table, ["day", "stamp"], [(day, secrets.token_hex(8))], key=["day"])
 
 
@@ -57,13 +66,13 @@ def changes_until(end: float) -> list[tuple[int, str]]:
 @contextmanager
 def savepoint() -> Iterator[None]:
     """Undoes the writes of a block that fails, and the changes that it noted. Use it within `writing`."""
-    changed_times = _changed_times.get()
-    count_before = len(changed_times)
+    changes = _changes.get()
+    count_before = len(changes)
     try:
         with transaction.atomic():
             yield
     except Exception:
-        del changed_times[count_before:]
+        del changes[count_before:]
         raise
 
 

@@ -44,6 +44,14 @@ class Scope:
             return True
         return bool(self.user) and (user == self.user or account in self.accounts)
 
+    def covered(self) -> Q:
+        """The same as `covers`, for a table with a user and an account."""
+        if self.is_everything:
+            return Q()
+        if not self.user:
+            return Q(pk__in=[])
+        return Q(user=self.user) | Q(account__in=self.accounts)
+
 
 EVERYTHING = Scope(is_everything=True)
 NOTHING = Scope()

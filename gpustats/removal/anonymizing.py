@@ -10,7 +10,8 @@ from gpustats.access.models import SignInAttempt
 from gpustats.billing import names
 from gpustats.billing.models import Adjustment, Delivery, Line, LogEntry, Statement
 from gpustats.ledger import lock
-from gpustats.ledger.models import Day, DayUsage, Job, Repair, SetAside, Task
+from gpustats.ledger.models import Job, Repair, SetAside, Task
+from gpustats.ledger.usage import rollups
 from gpustats.notices import subscribers
 from gpustats.policy.models import Action
 from gpustats.removal.mentions import Mentions
@@ -32,14 +33,14 @@ def anonymize(person: Person) -> str:
 
 def _in_jobs(person: Person, pseudonym: str) -> None:
     first_start = person.jobs.aggregate(first=Min("start"))["first"]
+    spellings = {person.name, *person.jobs.values_list("user", flat=True).distinct()}
     person.jobs.update(user=pseudonym, name="")
     Action.objects.filter(user__iexact=person.name).update(user=pseudonym)
     Job.objects.filter(user="", last_run__name="").exclude(name="").update(name="")  # whose run named no user
     if first_start is not None:
         lock.note_change([first_start])
-        Day.forget([first_start])
-    # A forgotten day's rows would otherwise stay until it is built again.
-    DayUsage.objects.exclude(start__in=Day.objects.values("start")).delete()
+    for spelling in spellings:
+        rollups.forget_user(spelling)
 
 
 def _in_access(person: Person, pseudonym: str) -> None:

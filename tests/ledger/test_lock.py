@@ -25,6 +25,12 @@ def test_days_go_from_the_earliest_change_on():
     assert days_left() == [0, 1]
 
 
+def test_span_takes_only_its_own_days():
+    with lock.writing():
+        lock.note_spans([(0.5 * DAY, 0.6 * DAY), (2.5 * DAY, 3.5 * DAY)])
+    assert days_left() == [1, 4]
+
+
 def test_day_that_is_being_built_goes_too():
     with lock.writing():
         Day.objects.create(start=5 * DAY, end=6 * DAY)

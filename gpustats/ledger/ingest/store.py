@@ -61,6 +61,7 @@ def _append_measurements(state: models.State, window: Window, changes: Changes) 
             destination.append(_merge_within_hour(latest.get(measurement.key), measurement))
 
     measurement_store.save(linked)
+    lock.note_spans([(window.start, window.end)] if linked else [])
     writer.save(changes)
     relink.relink(state, set(), changes, to_link)
 
@@ -191,7 +192,7 @@ def _delete_outdated(hour: int, outdated: list[Measurement], kept_nodes: set[Nod
     """Deletes some of an hour's measurements, with their timelines and the hour's capacity."""
     for ids in bulk.batches(measurement.id for measurement in outdated):
         models.Measurement.objects.filter(id__in=ids).delete()
-    lock.note_change(measurement.first for measurement in outdated)
+    lock.note_job_changes((measurement.job_id, measurement.first) for measurement in outdated)
 
     timelines = models.Timeline.objects.filter(start__gte=hour, start__lt=hour + HOUR)
     for cluster in {measurement.cluster for measurement in outdated}:

@@ -29,6 +29,7 @@ class Facts:
         self.run_rows: dict[int, Run] = {}  # by their id
         self._loaded_raw_ids: set[str] = set()
         self._stored_links: dict[int, object] = {}  # by id, of the measurements whose stored sums are up to date
+        self._stored_job_ids = {measurement.id: measurement.job_id for measurement in self.fresh if measurement.id}
         self._clusters = _known_clusters()
         for measurement in self.fresh:
             self.measurements[measurement.raw_id].append(measurement)
@@ -53,8 +54,10 @@ class Facts:
         for measurement in self._all_measurements():
             if measurement.link != self._stored_links.get(measurement.id):
                 changed.append(measurement)
+        for measurement in changed:
+            job_ids = {measurement.job_id, self._stored_job_ids.get(measurement.id, measurement.job_id)}
+            lock.note_job_changes((job_id, measurement.first) for job_id in job_ids)
         measurement_store.save(changed)
-        lock.note_change(measurement.first for measurement in changed)
 
     def _load(self, raw_ids: set[str]) -> None:
         replaced_ids = {measurement.id for measurement in self.fresh}
@@ -63,6 +66,7 @@ class Facts:
                 if measurement.id not in replaced_ids:
                     self.measurements[measurement.raw_id].append(measurement)
                     self._stored_links[measurement.id] = measurement.link
+                    self._stored_job_ids[measurement.id] = measurement.job_id
             for run in Run.objects.filter(job_id__in=batch).exclude(change=Run.Change.SET_ASIDE):
                 self.run_rows[run.id] = run
                 self._runs[run.job_id].append(to_slurm_run(run))

@@ -66,7 +66,7 @@ def replace(job_ids: Iterable[int], wanted: list[JobHold]) -> None:
         models.Hold.objects.filter(id__in=batch).delete()
     rows = [(job_id, *hold) for job_id, hold in new]
     bulk.write(models.Hold._meta.db_table, ["job_id", *Hold._fields], rows)
-    lock.note_change(_changed_times(list(outdated.values()), new))
+    lock.note_job_changes(_changed_times(list(outdated.values()), new))
 
 
 def _load(job_ids: Iterable[int]) -> dict[int, JobHold]:
@@ -79,14 +79,15 @@ def _load(job_ids: Iterable[int]) -> dict[int, JobHold]:
     return stored
 
 
-def _changed_times(outdated: list[JobHold], new: list[JobHold]) -> list[float]:
-    """Returns the times from which holds differ. One whose end alone has moved leaves its earlier days as they were."""
+def _changed_times(outdated: list[JobHold], new: list[JobHold]) -> list[tuple[int, float]]:
+    """Returns the jobs and times from which holds differ. One whose end alone has moved keeps its earlier days."""
     old_ends, new_ends = _ends_by_hold(outdated), _ends_by_hold(new)
     times = []
     for job_hold in old_ends.keys() | new_ends.keys():
         before, after = old_ends.get(job_hold, []), new_ends.get(job_hold, [])
         only_end_moved = len(before) == len(after) == 1 and before != after
-        times.append(min(before + after) if only_end_moved else job_hold.hold.start)
+        since = min(before + after) if only_end_moved else job_hold.hold.start
+        times.append((job_hold.job_id, since))
     return times
 
 

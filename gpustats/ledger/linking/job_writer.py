@@ -7,7 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-from gpustats.ledger import bulk, lock
+from gpustats.ledger import bulk, lock, outdating
 from gpustats.ledger.linking import legacy_table
 from gpustats.ledger.models import Job, Review
 
@@ -60,7 +60,7 @@ class JobWriter:
 
     def _write_changed(self, jobs: list[Job], changes: Changes) -> None:
         rows = []
-        changed_times = []
+        changed_spans = []
         ids_to_review = set()
         for job in jobs:
             job.closed_waste = job.gpu_seconds - job.busy_seconds if job.is_complete else None
@@ -69,7 +69,7 @@ class JobWriter:
             if row == old_row:
                 continue
             rows.append(row)
-            changed_times += _changed_times(job, old_row)
+            changed_spans += _changed_spans(job, old_row)
 
             was_complete = old_row is not None and old_row.closed_at is not None
             was_rebuilt = job is not self.stored_by_id.get(job.id)
@@ -79,22 +79,31 @@ class JobWriter:
             changes.add(job, readings_before, was_complete)
         bulk.write(Job._meta.db_table, COLUMNS, rows, key=["id"])
         _ask_for_review(ids_to_review)
-        lock.note_change(changed_times)
+        lock.note_spans(changed_spans)
 
     def _delete(self, job_ids: set[int]) -> None:
         for batch in bulk.batches(job_ids):
             Job.objects.filter(id__in=batch).delete()
-        lock.note_change(self._old_rows[job_id].start for job_id in job_ids)
+        old_rows = [self._old_rows[job_id] for job_id in job_ids]
+        lock.note_spans((old_row.start, old_row.end) for old_row in old_rows)
 
 
-def _changed_times(job: Job, old_row: Any) -> list[float]:
-    """Returns the times at which a change to a job's row shows in rollups."""
-    times = [job.closed_at]  # a job's totals count on the day that it ended
-    if old_row:
-        times.append(old_row.closed_at)
-        if _owner(old_row) != _owner(job):
-            times.append(job.start)
-    return [moment for moment in times if moment]
+def _changed_spans(job: Job, old_row: Any) -> list[tuple[float, float]]:
+    """Returns the times in which a change to a job's row shows in rollups."""
+    ends = [job.closed_at, old_row.closed_at if old_row else None]
+    spans = [(moment, moment) for moment in ends if moment]  # a job's totals count on the day that it ended
+    if not old_row:
+        return spans
+    if _true_of_every_day(job) != _true_of_every_day(old_row):
+        spans.append((min(job.start, old_row.start), max(job.end, old_row.end)))
+    elif job.end < old_row.end:
+        spans.append((job.end, old_row.end))
+    return spans
+
+
+def _true_of_every_day(job: Any) -> tuple[Any, ...]:
+    """Returns what all of a job's rolled-up days depend on."""
+    return _owner(job), job.model, job.run_count > 1, job.allocated_seconds is None, outdating.is_unsteady(job)
 
 
 def _ask_for_review(job_ids: set[int]) -> None:

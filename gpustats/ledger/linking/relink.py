@@ -46,10 +46,10 @@ def relink(state: State, raw_ids: set[str], changes: Changes, fresh: Iterable[Me
         _link_measurements(facts.measurements[raw_id], rebuilt_jobs)
         for rebuilt in rebuilt_jobs:
             new_holds += [JobHold(rebuilt.job.id, hold) for hold in rebuilt.holds]
+            _note_changed_earlier_runs(rebuilt, facts)
 
     facts.save_measurements()
     job_holds.replace(writer.stored_by_id, new_holds)
-    _note_changed_earlier_runs(all_matches, facts)
     writer.save(changes)
 
 
@@ -86,11 +86,8 @@ def _slurm_clusters(matches: list[Match]) -> dict[NodeKey, str]:
     return clusters
 
 
-def _note_changed_earlier_runs(matches: list[Match], facts: Facts) -> None:
+def _note_changed_earlier_runs(rebuilt: RebuiltJob, facts: Facts) -> None:
     """Notes the changes that a job's row does not show: usage takes each run's account, and the row only the last."""
-    starts = []
-    for match in matches:
-        for run in match.runs[:-1]:
-            if run.start and facts.run_rows[run.id].change:
-                starts.append(run.start)
-    lock.note_change(starts)
+    for run in rebuilt.match.runs[:-1]:
+        if run.start and facts.run_rows[run.id].change:
+            lock.note_job_changes([(rebuilt.job.id, run.start)])

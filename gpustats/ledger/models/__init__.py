@@ -5,7 +5,7 @@ from gpustats.ledger.models.facts import Capacity, Measurement, Node, NodeModel,
 from gpustats.ledger.models.health import Card, Harm, Illness, Repair, Sign
 from gpustats.ledger.models.status import Change, Hour, SetAside, State, Task
 from gpustats.ledger.models.supply import CapacityDay, NodesRead, SlurmNode
-from gpustats.ledger.models.usage import Day, DayUsage, Price
+from gpustats.ledger.models.usage import Day, DayUsage, OwnerUsage, Price
 
 __all__ = [
     "Capacity",
@@ -25,6 +25,7 @@ __all__ = [
     "Node",
     "NodeModel",
     "NodesRead",
+    "OwnerUsage",
     "Price",
     "Repair",
     "Review",

@@ -1,6 +1,5 @@
 """Prices, and the daily rollups of usage."""
 
-from collections.abc import Iterable
 from datetime import date
 
 from django.conf import settings
@@ -74,15 +73,9 @@ class Day(models.Model):
     class Meta:
         db_table = "gpustats_day"
 
-    @staticmethod
-    def forget(changed: Iterable[float]) -> None:
-        """Deletes the days from the earliest of some times on. Writers leave this to the lock, with `note_change`."""
-        if (earliest := min(changed, default=None)) is not None:
-            Day.objects.filter(end__gte=earliest).delete()
 
-
-class DayUsage(models.Model):
-    """One key's `usage.entries.Amounts` in one day. Only rows whose Day exists are valid."""
+class DaySums(models.Model):
+    """One key's `usage.amounts.Amounts` in one day. A row is valid only while its Day is."""
 
     start = models.FloatField()
     previous = models.FloatField()  # the start of the last day before this with time of these jobs, or -1
@@ -104,7 +97,34 @@ class DayUsage(models.Model):
     billed = models.FloatField(db_default=0)
     by = models.TextField()
     key = models.TextField()
+    cluster = models.TextField(default="", db_default="")
+
+    class Meta:
+        abstract = True
+
+
+class DayUsage(DaySums):
+    """The sums of a whole cluster."""
 
     class Meta:
         db_table = "gpustats_day_usage"
         indexes = [models.Index(fields=["by", "start"], name="day_usage_by")]
+
+
+class OwnerUsage(DaySums):
+    """The sums of one owner, by user, model and node. They serve filters, researchers and leaders."""
+
+    user = models.TextField()
+    account = models.TextField()
+    partition = models.TextField()
+    qos = models.TextField()
+    # A requeued job may have several owners. It has rows of its own, and is counted by this id and not in `jobs`.
+    requeued_id = models.BigIntegerField(null=True)
+
+    class Meta:
+        db_table = "gpustats_owner_usage"
+        indexes = [
+            models.Index(fields=["by", "start"], name="owner_usage_by"),
+            models.Index(fields=["user", "by", "start"], name="owner_usage_user"),
+            models.Index(fields=["account", "by", "start"], name="owner_usage_account"),
+        ]

@@ -12,6 +12,7 @@ from gpustats.ledger.usage import totals
 from gpustats.ledger.usage.entries import entries_between
 from gpustats.ledger.usage.grouping import Line
 from gpustats.ledger.usage.prices import PriceList
+from gpustats.ledger.usage.selection import Selection, select
 from gpustats.lib import times
 from jobs import accounts
 
@@ -29,17 +30,20 @@ def usage(scope: Scope, chosen: JobFilter) -> dict[str, Line]:
             line.counted_jobs += account_line.jobs
         else:
             line.job_ids |= account_line.job_ids
-    if has_rollups:
-        _count_moved_jobs_once(lines, tree, chosen)
+    if has_rollups and (selection := select(scope, chosen)):
+        _count_moved_jobs_once(lines, tree, chosen, selection)
     return lines
 
 
-def _count_moved_jobs_once(lines: dict[str, Line], tree: accounts.Tree, chosen: JobFilter) -> None:
+def _count_moved_jobs_once(
+    lines: dict[str, Line], tree: accounts.Tree, chosen: JobFilter, selection: Selection
+) -> None:
     """Rollups keep no ids, so a job that was requeued within a department has been counted for each of its accounts."""
-    moved = Job.objects.filter(id__in=Job.objects.filter(parts.MOVED).values("id"))
+    moved = selection.jobs().filter(id__in=Job.objects.filter(parts.MOVED).values("id"))
     edges = [chosen.start or 0, times.LATEST if chosen.end is None else chosen.end]
     payers: dict[tuple[str, int], set[str]] = defaultdict(set)
     for entry in entries_between(moved, edges, PriceList()):
-        payers[tree.department_of(entry.owner.account), entry.job_id].add(entry.owner.account)
+        if selection.has(entry.owner):
+            payers[tree.department_of(entry.owner.account), entry.job_id].add(entry.owner.account)
     for (department, _), names in payers.items():
         lines[department].counted_jobs -= len(names) - 1

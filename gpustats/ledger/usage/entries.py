@@ -43,6 +43,8 @@ def entries_between(
     price_changes = [moment for moment in prices.changes if edges[0] < moment < edges[-1]]
     edges = sorted({*edges, *price_changes})
     facts = _JobFacts(jobs.filter(job_search.overlapping(edges[0], edges[-1])), edges, billable_only)
+    if not facts.periods_with_jobs:
+        return
     entries = _entries(facts, edges, prices, by_node)
     yield from _with_waste_within_cost(entries) if by_node and prices else entries
 

@@ -57,6 +57,11 @@ class Line:
         self.sums = list(map(add, self.sums, entry.amounts))
         self.job_ids.add(entry.job_id)
 
+    def merge(self, other: "Line") -> None:
+        self.sums = list(map(add, self.sums, other.sums))
+        self.job_ids |= other.job_ids
+        self.counted_jobs += other.counted_jobs
+
 
 def add_up(entries: Iterable[Entry], by: str, onto: dict[Any, Line] | None = None) -> dict[Any, Line]:
     """Returns a line for each key, beginning with the lines in `onto`."""

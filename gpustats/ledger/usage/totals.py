@@ -1,8 +1,8 @@
 """GPU time and cost, added up by owner, model, node, day, month or job."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
@@ -11,17 +11,18 @@ from gpustats.ledger import job_search, job_table
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
+from gpustats.ledger.outdating import UNSTEADY
 from gpustats.ledger.scope import Scope
-from gpustats.ledger.usage import rollups
+from gpustats.ledger.usage import activity, rollups, stored_sums
 from gpustats.ledger.usage.amounts import Amounts
+from gpustats.ledger.usage.day_rows import ROLLED_UP
 from gpustats.ledger.usage.entries import Entry, entries_between
 from gpustats.ledger.usage.grouping import CALENDAR_KEYS, Line, add_up
 from gpustats.ledger.usage.prices import PriceList
 from gpustats.ledger.usage.rollups import Period
+from gpustats.ledger.usage.selection import PER_RUN_FIELDS, REQUEUED, Selection, select
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
-
-PER_RUN_FIELDS = ("account", "partition", "qos")  # a requeued job may have changed these
 
 
 class RangeTooLong(UserError):
@@ -34,10 +35,8 @@ def usage(scope: Scope, chosen: JobFilter, by: str) -> dict[Any, Line]:
     start = chosen.start or 0
     end = times.LATEST if chosen.end is None else chosen.end
     prices = PriceList()
-    if by in rollups.ROLLED_UP and _is_every_job(scope, chosen):
-        rolled_up = rollups.within(start, end)
-        if rolled_up:
-            return _usage_with_rollups(start, end, rolled_up, by, prices)
+    if by in ROLLED_UP and (selection := select(scope, chosen)) and (periods := rollups.within(start, end, prices)):
+        return _usage_with_rollups(selection, Period(start, end), periods, by, prices)
     return add_up(_chosen_entries(scope, chosen, start, end, by, prices), by)
 
 
@@ -45,7 +44,7 @@ def usage(scope: Scope, chosen: JobFilter, by: str) -> dict[Any, Line]:
 def overview(scope: Scope, chosen: JobFilter) -> dict[str, float]:
     """Returns `job_search.overview` of the chosen jobs. Each counts whole, even if it reaches outside the range."""
     if _is_every_job(scope, chosen):
-        return rollups.overview(chosen.start, chosen.end)
+        return stored_sums.overview(chosen.start, chosen.end)
     return job_search.overview(chosen.apply(scope.jobs()))
 
 
@@ -64,25 +63,45 @@ def amounts_by_job(jobs: list[Job]) -> dict[int, Amounts]:
 
 
 def _is_every_job(scope: Scope, chosen: JobFilter) -> bool:
-    """Returns whether only the range narrows the question. Rollups can answer no other kind."""
+    """Returns whether only the range narrows the question."""
     return scope.is_everything and replace(chosen, start=None, end=None) == JobFilter()
 
 
-def _usage_with_rollups(start: float, end: float, rolled_up: Period, by: str, prices: PriceList) -> dict[Any, Line]:
-    """Takes the rolled-up days as they are stored, and adds the entries before and after them."""
-    before = _entries(Job.objects.all(), start, rolled_up.start, by, prices)
-    after = _entries(Job.objects.all(), rolled_up.end, end, by, prices)
-    lines = add_up(chain(before, after), by, onto=rollups.usage(by, rolled_up))
-    if by == "day":
-        return lines
+def _usage_with_rollups(
+    selection: Selection, asked: Period, periods: list[Period], by: str, prices: PriceList
+) -> dict[Any, Line]:
+    """Takes the rolled-up days as they are stored, and adds the entries that those lack."""
+    lines: dict[Any, Line] = defaultdict(Line, stored_sums.lines(selection, by, periods, bool(prices)))
+    jobs = selection.jobs()
+    counted_jobs = Job.objects.exclude(UNSTEADY)  # those that rollups count, and keep no id of
+    if not selection.is_of_whole_clusters:
+        counted_jobs = counted_jobs.exclude(REQUEUED)
 
-    # A job that reaches into the rolled-up days has been counted there already.
-    memberships: set[rollups.Membership] = set()
+    def selected_entries(some_jobs: QuerySet[Job], period: Period) -> Iterator[Entry]:
+        return (entry for entry in _entries(some_jobs, *period, by, prices) if selection.has(entry.owner))
+
+    since = periods[0].start
+    for gap in rollups.gaps(*asked, periods):
+        gap_lines = add_up(selected_entries(jobs, gap), by)
+        if by != "day":
+            # From `since` on, a job is counted on its first day. Before that, it is counted if it has no such day.
+            counted_in = Period(since, asked.end) if gap.start < since else Period(since, gap.start)
+            _leave_out_counted_jobs(gap_lines, by, counted_jobs, counted_in)
+        for key, line in gap_lines.items():
+            lines[key].merge(line)
+
+    if unsteady_ids := list(jobs.filter(UNSTEADY).values_list("id", flat=True)):
+        for period in periods:
+            lines = add_up(selected_entries(Job.objects.filter(id__in=unsteady_ids), period), by, onto=lines)
+    return lines
+
+
+def _leave_out_counted_jobs(lines: dict[Any, Line], by: str, jobs: QuerySet[Job], counted_in: Period) -> None:
+    memberships: set[activity.Membership] = set()
     for key, line in lines.items():
         memberships.update((by, key, job_id) for job_id in line.job_ids)
-    for _, key, job_id in rollups.last_active(memberships, rolled_up.start, rolled_up.end, prices):
+    for _, key, job_id in activity.last_active(jobs, memberships, *counted_in):
         lines[key].job_ids.remove(job_id)
-    return lines
 
 
 def _chosen_entries(
@@ -94,7 +113,7 @@ def _chosen_entries(
     jobs = replace(chosen, account=None, partition=None, qos=None).apply(visible)
     if wanted_owner:
         lookups = {f"{field}__in": names for field, names in wanted_owner.items()}
-        jobs = jobs.filter(Q(**lookups) | Q(run_count__gt=1))
+        jobs = jobs.filter(Q(**lookups) | REQUEUED)
 
     if job_table.may_have_parts(jobs):
         # Entries are cut from the stored jobs, and each then goes by the account of its run.

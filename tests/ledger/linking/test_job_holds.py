@@ -2,11 +2,12 @@ from gpustats.accounting.holds import Hold
 from gpustats.ledger import lock
 from gpustats.ledger.linking import job_holds
 from gpustats.ledger.linking.job_holds import JobHold
-from gpustats.ledger.models import Day
+from gpustats.ledger.models import Day, Job
 
 
 def store(*ends):
     """Replaces a job's holds with ones from time 10 to each end, and returns the start of each day that is kept."""
+    Job.objects.update_or_create(id=1, defaults={"end": max(ends)})
     Day.objects.all().delete()
     Day.objects.bulk_create(Day(start=start, end=start + 100, basis="built") for start in (0, 100, 200))
     with lock.writing():

@@ -8,7 +8,7 @@ from django.db import connection
 
 from gpustats.access.callers import Caller
 from gpustats.ledger.job_search import JobFilter
-from gpustats.ledger.models import Price
+from gpustats.ledger.models import Day, Price
 from gpustats.ledger.usage import rollups
 from gpustats.reports.usage import usage_shape
 from tests.support.cluster import Run, publish
@@ -77,7 +77,7 @@ def test_rollups_that_are_rebuilt_meanwhile_lose_no_day():
     record("1", T - 5 * DAY, T, "a")
 
     def begin_to_rebuild():
-        rollups.Day.forget([0])
+        Day.objects.all().delete()
         rollups.catch_up(budget=0)
 
     for number in range(1, 60):
