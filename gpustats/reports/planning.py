@@ -208,7 +208,8 @@ class _Supply:
     def seconds(self, *names: str) -> float | None:
         values = [getattr(self.causes, name) for name in names] if self.causes else []
         known = [value for value in values if value is not None]
-        return sum(known) if known else None
+        is_partly_unknown = len(known) < len(names)
+        return None if is_partly_unknown and not any(known) else sum(known)
 
     def hours(self, name: str) -> float | None:
         seconds = self.seconds(name)
