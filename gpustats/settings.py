@@ -32,6 +32,7 @@ else:
     CAPTURE_FILTER_SOURCE = "none"
 CAPTURE_TOKEN = env.get("GPU_METRICS_CAPTURE_TOKEN", parsers.secret, "")
 CAPTURE_INTERVAL = env.number("GPUSTATS_CAPTURE_INTERVAL", 60, lowest=1, highest=86_400)
+SHARD_NODES = int(env.number("GPUSTATS_SHARD_NODES", 512, lowest=1, highest=100_000))
 
 # Slurm
 _slurm_host = env.get("SLURM_SERVER", parsers.host, "")

@@ -27,6 +27,16 @@ def means(values: Floats, axis: int | tuple[int, ...]) -> Floats:
     return np.asarray(total / np.where(time > 0, time, np.nan))
 
 
+def coarsened(values: Floats, buckets_per_point: int) -> Floats:
+    """Adds neighbouring buckets together, in an array whose last two axes are channels × time."""
+    firsts = np.arange(0, values.shape[-1], buckets_per_point)
+    seconds = weights(values)
+    time = np.add.reduceat(seconds, firsts, axis=-1)
+    total = np.add.reduceat(np.where(seconds > 0, values[..., MEANS:, :], 0) * seconds, firsts, axis=-1)
+    counted = np.add.reduceat(values[..., :MEANS, :], firsts, axis=-1)
+    return np.concatenate([counted, total / np.where(time > 0, time, np.nan)], axis=-2)
+
+
 class Grid:
     """Adds tracks up into buckets of `step` minutes."""
 

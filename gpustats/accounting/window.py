@@ -44,6 +44,14 @@ class Window:
     interval_unknown: bool = False  # of some device, which had a single sample
     unclear_gap: float = 0  # the longest, in seconds, that more samples might show to be a change of interval
     may_be_frozen: bool = False  # some card has stood still since its first sample, but not for long enough to tell
+    names: set[tuple[str, ...]] = field(default_factory=set)  # of the nodes and cards that the samples were of
+
+    def add(self, other: "Window") -> None:
+        """Adds a window of the same time, and of other nodes."""
+        self.nodes |= other.nodes
+        self.xids += other.xids
+        self.dropped += other.dropped
+        self.longest_interval = max(self.longest_interval, other.longest_interval)
 
     @property
     def hour(self) -> int:
@@ -62,7 +70,7 @@ def measure(samples: Samples, start: int, end: int) -> Window:
 
     `samples` must reach past both; `ledger.ingest.fetch` knows how far.
     """
-    window = Window(start, end)
+    window = Window(start, end, names=_names(samples))
     # Times are counted from a day earlier, so that all are positive and fit in a key.
     origin = (window.hour - 24 * HOUR) * 1000
     for batch in _batches(samples):
@@ -77,6 +85,17 @@ def measure(samples: Samples, start: int, end: int) -> Window:
             _add_timelines(window, readings, slots)
             _add_measurements(window, readings, slots)
     return window
+
+
+def _names(samples: Samples) -> set[tuple[str, ...]]:
+    names: set[tuple[str, ...]] = set()
+    for device in {source.device for source in samples.sources}:
+        names.add(device.node_key)
+        if device.uuid:
+            names.add((device.uuid,))
+        if not device.uuid.startswith("GPU-"):
+            names.add((device.node,))  # only its node's name says that it is the same under another cluster label
+    return names
 
 
 def _longest_unclear_gap(window: Window, readings: Readings) -> float:

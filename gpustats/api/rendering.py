@@ -1,6 +1,6 @@
 """JSON and CSV."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -10,6 +10,7 @@ from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 
 from gpustats.api.file_names import spreadsheet_name
+from gpustats.ledger import bulk
 from gpustats.reports.csv_text import csv_text
 
 
@@ -27,6 +28,18 @@ class AlwaysJson(DefaultContentNegotiation):
 
     def select_renderer(self, request: Any, renderers: Iterable[BaseRenderer], format_suffix: str | None = None) -> Any:
         return JsonRenderer(), JsonRenderer.media_type
+
+
+def json_stream(reply: Mapping[str, Any], results: Iterable[object]) -> StreamingHttpResponse:
+    """Returns a reply with `results` that are too many to hold in memory."""
+
+    def pieces() -> Iterator[bytes]:
+        yield b'{"results":['
+        for number, batch in enumerate(bulk.batches(results)):
+            yield (b"," if number else b"") + orjson.dumps(batch)[1:-1]
+        yield b"]," + orjson.dumps({name: value for name, value in reply.items() if name != "results"})[1:]
+
+    return StreamingHttpResponse(pieces(), content_type=JsonRenderer.media_type)
 
 
 def csv_reply(

@@ -1,6 +1,6 @@
 """Finds the tasks of an array, and adds them up.
 
-Tasks are of one array if they share its id, Slurm's cluster and the user, and were first submitted at about one time.
+Tasks are of one array if they share its id and Slurm's cluster, and were submitted together.
 """
 
 from collections import defaultdict
@@ -62,8 +62,10 @@ def tasks_beside(task: Job, jobs: QuerySet[Job]) -> QuerySet[Job]:
     """Returns those of the jobs that are in a task's array."""
     submit = task.array_submit or 0
     at_that_time = (submit - REUSED_AFTER_SECONDS, submit + REUSED_AFTER_SECONDS)
-    same_name = Q(array_id=task.array_id, array_cluster=task.array_cluster, user=task.user)
-    return jobs.filter(same_name, array_submit__range=at_that_time)
+    same_name = Q(array_id=task.array_id, array_cluster=task.array_cluster)
+    # The very same second settles it, even where one source names the user differently, or not at all.
+    same_submission = Q(array_submit=submit) | Q(user=task.user, array_submit__range=at_that_time)
+    return jobs.filter(same_name, same_submission)
 
 
 def newest_by_cluster(jobs: QuerySet[Job], array_id: int, cluster: str | None) -> dict[str, Job]:

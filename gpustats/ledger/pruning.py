@@ -7,7 +7,7 @@ from django.db.models import Exists, Min, OuterRef, QuerySet
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, lock
-from gpustats.ledger.models import Job, Timeline
+from gpustats.ledger.models import Job, Review, Timeline
 from gpustats.lib import times
 from jobs.models import Run
 
@@ -25,6 +25,8 @@ def _prune_timelines(before: float) -> None:
     if unreviewed_from:
         before = min(before, unreviewed_from)
     _delete(Timeline.objects.filter(start__lt=before // HOUR * HOUR))
+    with lock.writing():
+        Review.objects.filter(picture__isnull=False, job__closed_at__lt=before).update(picture=None)
 
 
 def _prune_cpu_runs(before: float) -> None:

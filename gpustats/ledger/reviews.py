@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from django.conf import settings
 from django.db.models import F, QuerySet, Sum, Value
-from django.db.models.functions import Greatest
+from django.db.models.functions import Greatest, Least
 
 from gpustats.accounting.findings.activity import Activity
 from gpustats.accounting.findings.coverage import find_coverage
@@ -17,17 +17,18 @@ from gpustats.accounting.findings.kinds import Finding
 from gpustats.accounting.findings.review import Error, Evidence, low_coverage, review
 from gpustats.accounting.health.harm import FINDING_CODE, Harm, in_place_of_blame
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import bulk, doubts, lock, models, timelines
+from gpustats.ledger import bulk, doubts, lock, models, pictures, timelines
 from gpustats.ledger.health import harms
 from gpustats.ledger.models import Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 
-RULES_VERSION = 3  # raise it when a finding's rule changes, so that stored findings are worked out again
+RULES_VERSION = 4  # raise it when a finding's rule changes, so that stored findings are worked out again
 MOST_BUCKETS = 10_080  # a week by the minute
 SPARKLINE_POINTS = 24
 UNMEASURED = 255  # in a sparkline
 DEVICE_MINUTES_AT_ONCE = 400_000
 LEAST_GROWTH_SECONDS = 300.0
+MOST_GROWTH_SECONDS = 3600.0
 LEAST_KEPT_FRACTION = 0.9  # of a complete job's measured time; a timeline with less has been pruned
 
 
@@ -35,6 +36,7 @@ class Result(NamedTuple):
     job: Job
     sparkline: bytes
     findings: list[Finding]
+    picture: bytes | None = None
 
 
 def catch_up(budget: float = math.inf) -> None:
@@ -51,8 +53,9 @@ def catch_up(budget: float = math.inf) -> None:
 
 
 def _due_job_ids() -> set[int]:
-    """Returns the jobs that have changed, and the running ones that have grown by a tenth and by five minutes."""
-    growth = Greatest(Value(LEAST_GROWTH_SECONDS), (F("last_seen") - F("first_seen")) / 10)
+    """Returns the jobs that have changed, and the running ones that have grown by a tenth, or by an hour."""
+    tenth = (F("last_seen") - F("first_seen")) / 10
+    growth = Least(Greatest(tenth, Value(LEAST_GROWTH_SECONDS)), Value(MOST_GROWTH_SECONDS))
     grown = Job.objects.filter(closed_at=None, last_seen__gte=F("review__until") + growth)
     changed = models.Review.objects.filter(is_due=True)
     return {*grown.values_list("id", flat=True), *changed.values_list("job_id", flat=True)}
@@ -95,7 +98,7 @@ def _review_and_store(jobs: list[Job]) -> None:
         }
         harms.store(unchanged_ids, latest_harms)
         _store([result for job_id, result in results.items() if job_id in unchanged_ids])
-        models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False)
+        models.Review.objects.filter(job_id__in=unchanged_ids - results.keys()).update(is_due=False, picture=None)
 
 
 def _results(jobs: list[Job], harms_by_job: dict[int, list[Harm]]) -> dict[int, Result]:
@@ -109,7 +112,8 @@ def _results(jobs: list[Job], harms_by_job: dict[int, list[Harm]]) -> dict[int, 
         job_harms = harms_by_job.get(job.id, [])
         if _is_whole(job, timeline):
             job_findings = _review(job, timeline, holds_by_job[job.id], horizon)
-            results[job.id] = Result(job, sparkline(timeline), in_place_of_blame(job_findings, job_harms))
+            job_findings = in_place_of_blame(job_findings, job_harms)
+            results[job.id] = Result(job, sparkline(timeline), job_findings, pictures.pack(job, timeline))
         elif not job.device_seconds:  # it may have been given a card that was missing
             results[job.id] = Result(job, b"", in_place_of_blame([], job_harms))
     return results
@@ -143,10 +147,11 @@ def _store(results: list[Result]) -> None:
     review_rows = []
     for result in results:
         finding_rows += [(result.job.id, *finding) for finding in result.findings]
-        review_rows.append((result.job.id, result.job.last_seen, False, result.sparkline))
+        review_rows.append((result.job.id, result.job.last_seen, False, result.sparkline, result.picture))
     models.Finding.objects.filter(job_id__in=[result.job.id for result in results]).delete()
     bulk.write(models.Finding._meta.db_table, ["job_id", *Finding._fields], finding_rows)
-    bulk.write(models.Review._meta.db_table, ["job_id", "until", "is_due", "sparkline"], review_rows, key=["job_id"])
+    review_columns = ["job_id", "until", "is_due", "sparkline", "picture"]
+    bulk.write(models.Review._meta.db_table, review_columns, review_rows, key=["job_id"])
 
 
 def _is_whole(job: Job, timeline: JobTimeline) -> bool:
@@ -195,13 +200,21 @@ def _timeline_findings(job: Job) -> list[Finding]:
     if job.is_part:
         result = of_parts([job]).get(job.id)
         return result.findings if result else []
-    is_reviewed = job.is_complete and not models.Review.objects.filter(job=job, is_due=True).exists()
-    if not is_reviewed:
+    if not _review_will_do(job):
         timeline = timelines.of_job(job, MOST_BUCKETS)
         if _is_whole(job, timeline):
             holds = doubts.holds_by_job([job])[job.id]
             return _review(job, timeline, holds, lock.state().horizon)
     return [Finding(*row) for row in job.findings.order_by("id").values_list(*Finding._fields)]
+
+
+def _review_will_do(job: Job) -> bool:
+    review = models.Review.objects.filter(job=job)
+    if job.is_complete:
+        return not review.filter(is_due=True).exists()
+    # A large job takes long to look at afresh, and a little more time seldom changes its findings.
+    recent_from = (job.last_seen or 0) - 2 * MOST_GROWTH_SECONDS
+    return pictures.is_large(job) and review.filter(is_due=False, until__gte=recent_from).exists()
 
 
 def recoverable(jobs: QuerySet[Job], by: str) -> list[tuple[str, float]]:

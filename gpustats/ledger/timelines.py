@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpustats.ledger.models import Job, XidEvent
 SHORTEST_OUTAGE_SECONDS = 300
 ROUNDING_SECONDS = 0.0005  # times are whole milliseconds, held as floats
 MOST_CELLS = 500_000  # devices × buckets of one job
+MEASUREMENTS_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -50,24 +52,50 @@ def of_job(job: Job, most_buckets: int) -> JobTimeline:
 
 
 def of_jobs(jobs: list[Job], most_buckets: int) -> dict[int, JobTimeline]:
-    """Returns timelines by our id. It reads an hour at a time, so that memory does not grow with the jobs' length."""
-    builders = {job.id: _Builder(job, most_buckets) for job in jobs}
+    """Returns timelines by our id."""
+    builders = {job.id: _Builder(job, *_layout(job, most_buckets)) for job in jobs}
+    _fill(builders, first_hour=0)
+    return {job_id: builder.finish() for job_id, builder in builders.items()}
+
+
+def since(job: Job, first_minute: int, step: int) -> JobTimeline:
+    """Returns the end of a job's timeline, from a minute since the epoch."""
+    builder = _Builder(job, first_minute, step)
+    _fill({job.id: builder}, first_hour=first_minute * 60 // HOUR * HOUR)
+    return builder.finish()
+
+
+def _fill(builders: dict[int, "_Builder"], first_hour: int) -> None:
+    """Reads a few hours at a time, so that memory does not grow with the jobs' length."""
     measurements_by_hour = defaultdict(list)
-    for measurement in measurement_store.load(job_id__in=list(builders)):
+    for measurement in measurement_store.load(job_id__in=list(builders), hour__gte=first_hour):
         if builders[measurement.job_id or 0].job.has_run(measurement.run_id):
             measurements_by_hour[measurement.hour].append(measurement)
-    first_hour = min(measurements_by_hour, default=0)
-    last_hour = max(measurements_by_hour, default=0)
-    xids = _xids_by_node_hour(first_hour, last_hour + HOUR)
+    xids = _xids_by_node_hour(min(measurements_by_hour, default=0), max(measurements_by_hour, default=0) + HOUR)
 
-    for hour, measurements in sorted(measurements_by_hour.items()):
-        tracks = measurement_store.tracks((measurement.node for measurement in measurements), hour, hour + HOUR)
+    for measurements in _in_batches(measurements_by_hour):
+        nodes = (measurement.node for measurement in measurements)
+        tracks = measurement_store.tracks(nodes, measurements[0].hour, measurements[-1].hour + HOUR)
         for measurement in measurements:
-            node_hour = measurement.cluster, measurement.node, hour
+            node_hour = measurement.cluster, measurement.node, measurement.hour
             builder = builders[measurement.job_id or 0]
             builder.add_tracks(measurement, tracks.get(node_hour, []))
             builder.add_xids(measurement, xids.get(node_hour, []))
-    return {job_id: builder.finish() for job_id, builder in builders.items()}
+
+
+def _in_batches(measurements_by_hour: dict[int, list[Measurement]]) -> Iterator[list[Measurement]]:
+    """Yields the measurements of hours that follow each other and are of the same nodes, oldest first."""
+    batch: list[Measurement] = []
+    batch_nodes: set[str] = set()
+    for hour, measurements in sorted(measurements_by_hour.items()):
+        nodes = {measurement.node for measurement in measurements}
+        if batch and (nodes != batch_nodes or hour > batch[-1].hour + HOUR or len(batch) >= MEASUREMENTS_AT_ONCE):
+            yield batch
+            batch = []
+        batch += measurements
+        batch_nodes = nodes
+    if batch:
+        yield batch
 
 
 def _xids_by_node_hour(start: int, end: int) -> dict[tuple[str, str, float], list[XidEvent]]:
@@ -92,18 +120,26 @@ def _shown_range(job: Job) -> tuple[float, float]:
     return start, end
 
 
+def _layout(job: Job, most_buckets: int) -> tuple[int, int]:
+    """Returns the first minute of a job's timeline, and the minutes in each bucket."""
+    start, end = _shown_range(job)
+    first_minute = int(start // 60)
+    minutes = max(math.ceil(end / 60) - first_minute, 1)
+    buckets_that_fit = MOST_CELLS // max(job.gpu_count, 1)
+    buckets = max(min(most_buckets, buckets_that_fit), 1)
+    return first_minute, math.ceil(minutes / buckets)
+
+
 class _Builder:
     """Gathers one job's timeline from its measurements."""
 
-    def __init__(self, job: Job, most_buckets: int) -> None:
+    def __init__(self, job: Job, first_minute: int, step: int) -> None:
         self.job = job
-        start, end = _shown_range(job)
         self.first_seen = job.first_seen or job.start
-        self.first_minute = int(start // 60)
-        minutes = max(math.ceil(end / 60) - self.first_minute, 1)
-        buckets_that_fit = MOST_CELLS // max(job.gpu_count, 1)
-        buckets = max(min(most_buckets, buckets_that_fit), 1)
-        self.step = math.ceil(minutes / buckets)
+        self.first_minute = first_minute
+        self.step = step
+        _, end = _shown_range(job)
+        minutes = max(math.ceil(end / 60) - first_minute, 1)
 
         # These three go by node and device name.
         self.grids: dict[tuple[str, str], Grid] = defaultdict(lambda: Grid(self.first_minute, minutes, self.step))

@@ -14,7 +14,7 @@ from gpustats.accounting.findings.kinds import ALL_TITLES, TITLES
 from gpustats.accounting.grid import MEANS, means
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel
-from gpustats.ledger import bulk, doubts, job_search, node_models, reviews, timelines
+from gpustats.ledger import bulk, doubts, job_search, node_models, pictures, reviews, timelines
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.models import Finding as StoredFinding
 from gpustats.ledger.models import Job, Review, XidEvent
@@ -195,8 +195,13 @@ def _flat_rows(jobs: QuerySet[Job]) -> Iterator[dict[str, Any]]:
             yield {**shape, **shape["totals"]}
 
 
-def read_timeline(job: Job, most_points: int = MOST_TIMELINE_POINTS) -> JobTimeline:
-    return timelines.of_job(job, most_points)
+def read_timeline(job: Job) -> JobTimeline:
+    return timelines.of_job(job, MOST_TIMELINE_POINTS)
+
+
+def read_picture(job: Job) -> JobTimeline:
+    """Returns a timeline with fewer points, which is quick to read however large the job is."""
+    return pictures.of_job(job)
 
 
 def detail(job: Job, timeline: JobTimeline, caller: Caller | None = None) -> Detail:

@@ -173,6 +173,10 @@ class FormatParams(Params):
 
 class UsageParams(FilterParams, FormatParams):
     by = serializers.ChoiceField([*KEYS, "department"], default="account")
+    limit = serializers.IntegerField(min_value=1, max_value=LARGEST_PAGE, required=False, help_text="Jobs a page")
+    offset = serializers.IntegerField(
+        min_value=0, max_value=LARGEST_SQL_INTEGER, required=False, help_text="From a `next` link"
+    )
 
 
 class CapacityParams(RangeParams, FormatParams):

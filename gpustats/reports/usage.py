@@ -6,6 +6,7 @@ Everything here is worked out from the ledger's unrounded sums, and rounded last
 import heapq
 from collections.abc import Iterable
 from datetime import date
+from operator import add
 from typing import Any, NamedTuple, TypedDict
 
 from django.conf import settings
@@ -58,6 +59,7 @@ class Usage(TypedDict):
     timeZone: str
     capturedUntil: str | None
     slurmReadUntil: str | None
+    next: str | None  # only by job, and with a limit
 
 
 class DayHours(NamedTuple):
@@ -84,12 +86,17 @@ def usage_shape(caller: Caller, chosen: JobFilter, by: str) -> Usage:
 
 
 def shape_of_lines(lines: Lines, by: str) -> Usage:
+    return shape_of_rows(rows(lines, by))
+
+
+def shape_of_rows(results: Iterable[Row | JobRow]) -> Usage:
     return {
-        "results": rows(lines, by),
+        "results": list(results),
         "currency": settings.CURRENCY,
         "timeZone": settings.TIME_ZONE,
         "capturedUntil": times.iso(progress.captured_until()),
         "slurmReadUntil": times.iso(slurm.read_until()),
+        "next": None,
     }
 
 
@@ -97,13 +104,17 @@ def rows(lines: Lines, by: str) -> list[Row | JobRow]:
     """Returns a row for each line: days and months in order, and anything else with the largest first."""
     results: list[Row | JobRow] = []
     if by == "job":
-        results.extend(_job_rows(lines))
+        results.extend(job_rows(lines))
     else:
         results.extend(_row(str(key), line.jobs, line.amounts) for key, line in lines.items())
     results.sort(key=lambda row: row["key"])
     if by not in CALENDAR_KEYS:
-        results.sort(key=lambda row: max(row["gpuHours"], row["allocatedGpuHours"] or 0), reverse=True)
+        results.sort(key=size_of, reverse=True)
     return results
+
+
+def size_of(row: Row) -> float:
+    return max(row["gpuHours"], row["allocatedGpuHours"] or 0)
 
 
 def split_largest(lines: Lines, count: int) -> tuple[Lines, Lines]:
@@ -118,13 +129,31 @@ def split_largest(lines: Lines, count: int) -> tuple[Lines, Lines]:
     return largest, rest
 
 
+class Total:
+    """Adds lines up. What no line knows stays unknown, and a job counts for each line that has it."""
+
+    def __init__(self) -> None:
+        self._jobs = 0
+        self._sums = list(Amounts())
+        self._with_wasted_cost = list(Amounts())
+
+    def add(self, sums: Amounts, jobs: int) -> None:
+        self._jobs += jobs
+        self._sums = list(map(add, self._sums, sums))
+        if sums.known_wasted_cost is not None:
+            self._with_wasted_cost = list(map(add, self._with_wasted_cost, sums))
+
+    def row(self) -> Row:
+        row = _row("", self._jobs, Amounts(*self._sums))
+        row["wastedCost"] = costs(Amounts(*self._with_wasted_cost), None)["wastedCost"]
+        return row
+
+
 def total(lines: Lines) -> Row:
-    """Returns all the lines added up. What no line knows stays unknown, and a job counts for each line that has it."""
-    parts = [line.amounts for line in lines.values()]
-    row = _row("", sum(line.jobs for line in lines.values()), _add_up(parts))
-    with_wasted_cost = _add_up(sums for sums in parts if sums.known_wasted_cost is not None)
-    row["wastedCost"] = costs(with_wasted_cost, None)["wastedCost"]
-    return row
+    added_up = Total()
+    for line in lines.values():
+        added_up.add(line.amounts, line.jobs)
+    return added_up.row()
 
 
 def count_jobs(caller: Caller, chosen: JobFilter, lines: Lines) -> int:
@@ -163,12 +192,7 @@ def columns(by: str) -> list[str]:
     return names
 
 
-def _add_up(parts: Iterable[Amounts]) -> Amounts:
-    values_by_field = zip(*parts, strict=True)
-    return Amounts(*map(sum, values_by_field))
-
-
-def _job_rows(lines: Lines) -> list[JobRow]:
+def job_rows(lines: Lines) -> list[JobRow]:
     """Returns the rows in the order of the lines."""
     row_by_id: dict[int, JobRow] = {}
     for our_ids in bulk.batches(lines):

@@ -17,7 +17,11 @@ def _beat_entry(key: str, interval: float) -> dict[str, Any]:
     return {"task": "gpustats.periodic", "args": [key], "schedule": interval, "options": {"expires": expires}}
 
 
-app = Celery("gpustats", broker=settings.REDIS_URL, include=["gpustats.scheduling.distributed"])
+app = Celery(
+    "gpustats",
+    broker=settings.REDIS_URL,
+    include=["gpustats.scheduling.distributed", "gpustats.scheduling.shared_shards"],
+)
 app.conf.update(
     task_default_queue="gpustats",
     task_ignore_result=True,
@@ -43,5 +47,10 @@ class Scheduler(beat.Scheduler):
 
 @app.task(name="gpustats.periodic")
 def periodic(key: str) -> None:
+    # These import models, and this module.
+    from gpustats.ledger.ingest import shards
+    from gpustats.scheduling import shared_shards
+
     if key in schedule.tasks():
-        schedule.run(key)
+        with shards.read_by(shared_shards.read_all):
+            schedule.run(key)

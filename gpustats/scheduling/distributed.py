@@ -8,12 +8,10 @@ of 6 s, and reject_on_worker_lost puts no limit on a task that kills whoever run
 """
 
 import logging
-import threading
 import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
 import redis
@@ -27,17 +25,17 @@ from gpustats.ledger.ingest import backfill, fetch
 from gpustats.lib import times
 from gpustats.lib.errors import UserError
 from gpustats.lib.redaction import redact
+from gpustats.scheduling import leases
 from gpustats.scheduling.celery_app import PROCESSES_PER_WORKER, app
+from gpustats.scheduling.leases import LEASE_SECONDS, WORKING
 
 logger = logging.getLogger(__name__)
-LEASE_SECONDS = 6
 MESSAGE_EXPIRY_SECONDS = 60
 OUTCOME_KEPT_SECONDS = 3600
 POLL_SECONDS = 0.05
 MOST_DEATHS_PER_HOUR = 3  # after which it is likely the hour that kills the workers
 
-# What an hour's key holds. Anything else is the text of an error.
-WORKING = "working"
+# What an hour's key holds after WORKING. Anything else is the text of an error.
 WITH_SAMPLES = "with samples"
 EMPTY = "empty"
 
@@ -55,29 +53,11 @@ def _database_mark() -> str:
 def read_hour(key: str, hour: int, fingerprint: str, database: str, overwrite: bool) -> None:
     """Backfills one hour on a worker. Queued messages carry this task's name and arguments, so keep both."""
     with _redis() as store:
-        has_lease = store.set(key, WORKING, ex=LEASE_SECONDS, nx=True)
-        if not has_lease:
+        if not leases.take(store, key):
             return
-        with _renewing_lease(store, key):
+        with leases.renewed(store, key):
             outcome = _read(hour, fingerprint, database, overwrite)
         store.set(key, outcome, ex=OUTCOME_KEPT_SECONDS)
-
-
-@contextmanager
-def _renewing_lease(store: redis.Redis, key: str) -> Iterator[None]:
-    finished = threading.Event()
-
-    def renew() -> None:
-        while not finished.wait(1):
-            store.set(key, WORKING, ex=LEASE_SECONDS)
-
-    thread = threading.Thread(target=renew, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
 
 
 def _read(hour: int, fingerprint: str, database: str, overwrite: bool) -> str:

@@ -67,12 +67,15 @@ class Prometheus:
             raise self._failure(error) from None
         return result
 
-    def fetch(self, path: str, form: dict[str, str], timeout: float) -> bytes:
+    def fetch(self, path: str, form: dict[str, str], timeout: float, method: str = "POST") -> bytes:
         """Returns an undecoded reply, for queries that are long or return much."""
+        fields = form | WHOLE_AND_RAW
         try:
-            with self.session.post(
+            with self.session.request(
+                method,
                 f"{self.url}/api/v1/{path}",
-                form | WHOLE_AND_RAW,
+                params=fields if method == "GET" else None,
+                data=None if method == "GET" else fields,
                 timeout=(min(timeout, CONNECT_TIMEOUT_SECONDS), timeout),
                 stream=True,
                 hooks={"response": self._check_status},  # in place of the session's hook, which reads the body
@@ -90,6 +93,10 @@ class Prometheus:
         except (ValueError, KeyError, TypeError) as error:
             raise self._failure(error) from None
         return result or []
+
+    def decode_data(self, reply: bytes) -> object:
+        """Returns the data of a reply that is not a query's."""
+        return _loads(reply).get("data")
 
     def too_slow(self) -> Unanswered:
         return Unanswered(f"Prometheus at {self.url} did not answer in time", "check that it is healthy")

@@ -1,6 +1,7 @@
 """Reads every raw sample of a time range."""
 
 import hashlib
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ from gpustats.accounting.samples import Samples
 from gpustats.telemetry import dialects
 from gpustats.telemetry.client import Prometheus, PrometheusError, TooMuch, Unanswered
 from gpustats.telemetry.decoding import Decoder, NotAReply
-from gpustats.telemetry.selectors import Filter
+from gpustats.telemetry.selectors import Filter, Matcher, literal
 
 TARGET_REPLY_BYTES = 20_000_000  # about 700,000 samples
 # A step is the time that one query covers.
@@ -55,9 +56,11 @@ class Reader:
         identity = (self.server.url, tenant, sorted(self.filter.matchers))
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
-    def request(self, after: int, until: int) -> Pending:
-        """Starts to fetch the samples of a range, for `collect`."""
-        return [self.pool.submit(self._fetch, group, after, until) for group in range(len(GROUPS))]
+    def request(self, after: int, until: int, instances: Sequence[str] = ()) -> Pending:
+        """Starts to fetch the samples of a range, for `collect`. They are of some exporters, or else of all."""
+        only = [Matcher("instance", "=~", "|".join(map(literal, instances)))] if instances else []
+        selectors = [self.filter.select(names, *only) for names in GROUPS]
+        return [self.pool.submit(self._fetch, group, text, after, until) for group, text in enumerate(selectors)]
 
     def collect(self, pending: Pending) -> Samples:
         """Waits for the replies and decodes them. Empties `pending` as it goes, to free their memory."""
@@ -72,20 +75,23 @@ class Reader:
             raise PrometheusError(
                 f"{self.server.url} did not answer with raw samples", "check PROMETHEUS_URL"
             ) from None
-        self._unreadable |= decoder.unreadable
+        self.note_unreadable(decoder.unreadable)
         return decoder.samples()
+
+    def note_unreadable(self, reasons: dict[str, str]) -> None:
+        self._unreadable |= reasons
 
     def take_unreadable(self) -> dict[str, str]:
         """Returns the series that were left out since the last call, each with the reason."""
         reasons, self._unreadable = self._unreadable, {}
         return reasons
 
-    def _fetch(self, group: int, after: int, until: int) -> list[Reply]:
+    def _fetch(self, group: int, selector: str, after: int, until: int) -> list[Reply]:
         replies = []
         while after < until:
             step = min(self.steps[group], self.longest_step, until - after)
             try:
-                reply = self._fetch_step(group, after, step)
+                reply = self._fetch_step(selector, after, step)
             except (TooMuch, Unanswered) as error:
                 if step <= MIN_STEP_SECONDS:
                     raise
@@ -98,10 +104,10 @@ class Reader:
             after = reply.until
         return replies
 
-    def _fetch_step(self, group: int, after: int, step: int) -> Reply:
+    def _fetch_step(self, selector: str, after: int, step: int) -> Reply:
         until = after + step
         # One second more, since servers differ on whether a range includes its start.
-        query = f"{self.filter.select(GROUPS[group])}[{step + 1}s]"
+        query = f"{selector}[{step + 1}s]"
         body = self.server.fetch("query", {"query": query, "time": str(until), "nocache": "1"}, TIMEOUT_SECONDS)
         return Reply(after, until, body)
 

@@ -28,7 +28,7 @@ from tests.web.conftest import signed_in  # noqa: F401
 pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
 A100 = "NVIDIA A100-SXM4-80GB"
 H100 = "NVIDIA H100 80GB HBM3"
-PLACE = ("card", "cluster", "node", "gpu")
+KEPT_FIELDS = ("card", "cluster", "node", "gpu", "value", "total")
 END = 10 * HOUR
 RANGE = {"from": iso(T), "to": iso(T + END)}
 
@@ -75,7 +75,7 @@ def site(settings, monkeypatch):
     checking.catch_up()
     # The gauge stays at 79, which a Prometheus would have told.
     Sign.objects.create(
-        **Sign.objects.values(*PLACE).get(kind=Kind.XID), kind=Kind.XID_SHOWN, start=T + 8 * HOUR, end=T + END, value=79
+        **Sign.objects.values(*KEPT_FIELDS).get(kind=Kind.XID), kind=Kind.XID_SHOWN, start=T + 8 * HOUR, end=T + END
     )
     upkeep.catch_up()
 

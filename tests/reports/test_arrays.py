@@ -61,6 +61,11 @@ def test_waiting_tasks_count_once(tasks, count):
     assert (shown["tasks"], shown["isCountExact"], shown["isComplete"]) == (count + 2, True, False)
 
 
+def test_tasks_that_were_submitted_together_are_one_array_however_their_user_is_named():
+    load(task(0, User=""), task(1, User="Ana"), waiting(700, "2-3"))
+    assert array()["states"] == {"PENDING": 2, "COMPLETED": 2}
+
+
 def test_a_list_that_slurm_cut_gives_a_least_count():
     load(waiting(700, "1,3,5-6,1..."))
     assert (array()["tasks"], array()["isCountExact"]) == (4, False)

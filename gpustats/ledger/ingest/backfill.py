@@ -1,13 +1,12 @@
 """Backfill: settles past hours, in any order and as often as asked."""
 
-import dataclasses
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, lock, set_aside
-from gpustats.ledger.ingest import fetch, store
+from gpustats.ledger.ingest import fetch, shards, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.ingest.store import HourRead
 from gpustats.ledger.linking.job_writer import Changes
@@ -18,6 +17,7 @@ from gpustats.telemetry.reader import Reader
 LONGEST_RANGE_YEARS = 10
 LARGE_CLUSTER_NODES = 100
 HOURS_AT_ONCE = 4  # of a large cluster
+MOST_NODE_HOURS_AT_ONCE = 5000
 
 
 def whole_hours(start: float, end: float) -> list[int]:
@@ -72,16 +72,15 @@ def _read(reader: Reader, clock: Clock, hours: list[int], pause: float) -> Itera
         next_request = None
         if index + 1 < len(hours) and not pause:
             next_request = _request(reader, clock, hours[index + 1])
-        window = fetch.receive(reader, request)
-        source = reader.fingerprint if request.is_final else ""
-        yield HourRead(window, source)
+        yield request()
 
 
-def _request(reader: Reader, clock: Clock, hour: int) -> fetch.Request:
+def _request(reader: Reader, clock: Clock, hour: int) -> Callable[[], HourRead]:
     now = clock.now()
     end = min(hour + HOUR, now - fetch.LAG)
-    request = fetch.request(reader, hour, max(end, hour + 1))
-    return dataclasses.replace(request, made_at=now)
+    receive = shards.request(reader, hour, max(end, hour + 1))
+    source = reader.fingerprint if fetch.is_closed(hour, now) else ""
+    return lambda: HourRead(receive(), source)
 
 
 def _in_batches(reads: Iterator[HourRead]) -> Iterator[list[HourRead]]:
@@ -90,7 +89,9 @@ def _in_batches(reads: Iterator[HourRead]) -> Iterator[list[HourRead]]:
     try:
         for read in reads:
             batch.append(read)
-            if len(batch) == HOURS_AT_ONCE or len(read.window.nodes) < LARGE_CLUSTER_NODES:
+            node_count = len(read.window.nodes)
+            is_full = len(batch) == HOURS_AT_ONCE or len(batch) * node_count >= MOST_NODE_HOURS_AT_ONCE
+            if is_full or node_count < LARGE_CLUSTER_NODES:
                 yield batch
                 batch = []
     except UserError:

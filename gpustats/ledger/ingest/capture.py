@@ -11,7 +11,7 @@ from gpustats.accounting.matching import ID_REUSED_AFTER, Match
 from gpustats.accounting.measurements import HOUR
 from gpustats.accounting.window import Window
 from gpustats.ledger import bulk, lock, set_aside, task_status
-from gpustats.ledger.ingest import fetch, progress, settling, store
+from gpustats.ledger.ingest import fetch, progress, settling, shards, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_totals import summarize
 from gpustats.ledger.linking.job_writer import Changes
@@ -98,7 +98,7 @@ def _read_window(reader: Reader, start: int, end: int) -> Window:
     margin = fetch.HOUR_MARGIN_SECONDS
     if end - start < margin:
         margin = fetch.margin_for(lock.state().longest_interval)
-    return fetch.receive(reader, fetch.request(reader, start, end, margin))
+    return shards.request(reader, start, end, margin)()
 
 
 def rehearse() -> list[tuple[Job, bool]]:
@@ -121,8 +121,8 @@ def _measure_jobs(reader: Reader, start: int, end: int) -> list[Job]:
     """Returns unsaved jobs, from the samples of a range alone."""
     measurements_by_job = defaultdict(list)
     for hour in range(start // HOUR * HOUR, end, HOUR):
-        request = fetch.request(reader, max(hour, start), min(hour + HOUR, end))
-        for measurement in fetch.receive(reader, request).measurements:
+        receive = shards.request(reader, max(hour, start), min(hour + HOUR, end))
+        for measurement in receive().measurements:
             if measurement.raw_id:
                 measurements_by_job[measurement.cluster, measurement.raw_id].append(measurement)
     jobs = []

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -33,12 +34,8 @@ class Request:
     start: int
     end: int
     margin: int
-    made_at: int
+    instances: Sequence[str]  # none: all exporters
     pending: Pending
-
-    @property
-    def is_final(self) -> bool:
-        return is_closed(self.start, self.made_at)
 
 
 def is_closed(hour: int, now: float) -> bool:
@@ -63,12 +60,12 @@ def look_back(margin: int) -> int:
     return max(margin, SHORTEST_LOOK_BACK_SECONDS)
 
 
-def request(source: Reader, start: int, end: int, margin: int = HOUR_MARGIN_SECONDS) -> Request:
+def request(source: Reader, start: int, end: int, margin: int, instances: Sequence[str] = ()) -> Request:
     """Asks for a window's samples, and does not wait for them."""
     now = int(time.time())
     since = start - look_back(margin)
     until = max(min(end + margin, now), end)
-    return Request(start=start, end=end, margin=margin, made_at=now, pending=source.request(since, until))
+    return Request(start, end, margin, instances, pending=source.request(since, until, instances))
 
 
 def receive(source: Reader, asked: Request) -> Window:
@@ -76,7 +73,7 @@ def receive(source: Reader, asked: Request) -> Window:
     with bulk.no_garbage_collection():
         window = measure(source.collect(asked.pending), asked.start, asked.end)
     if margin := wider_margin(window, asked.margin):
-        return receive(source, request(source, asked.start, asked.end, margin))
+        return receive(source, request(source, asked.start, asked.end, margin, asked.instances))
     return window
 
 

@@ -7,7 +7,7 @@ from django.conf import settings
 
 from gpustats.accounting.measurements import HOUR
 from gpustats.ledger import bulk, lock, set_aside, task_status
-from gpustats.ledger.ingest import fetch, store
+from gpustats.ledger.ingest import fetch, shards, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Hour, SetAside, Task
@@ -55,7 +55,7 @@ def settle(reader: Reader, hour: int, changes: Changes, yields_to_capture: bool 
     was_settled = _is_settled(hour)
     if yields_to_capture:
         _wait_for_pause()
-    window = fetch.receive(reader, fetch.request(reader, hour, hour + HOUR))
+    window = shards.request(reader, hour, hour + HOUR)()
     if yields_to_capture:
         _wait_for_pause()
     with bulk.no_garbage_collection(), lock.writing() as state:

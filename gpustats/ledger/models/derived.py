@@ -148,6 +148,7 @@ class Review(models.Model):
     until = models.FloatField(null=True)  # the job's `last_seen` at the time
     is_due = models.BooleanField()  # the job has changed since
     sparkline = models.BinaryField(null=True)
+    picture = models.BinaryField(null=True)  # only of a large job; see `ledger.pictures`
 
     class Meta:
         db_table = "gpustats_review"

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
-from gpustats.ledger import job_search, job_table
+from gpustats.ledger import bulk, job_search, job_table
 from gpustats.ledger.consistency import one_state
 from gpustats.ledger.job_search import JobFilter
 from gpustats.ledger.models import Job
@@ -38,6 +38,18 @@ def usage(scope: Scope, chosen: JobFilter, by: str) -> dict[Any, Line]:
     if by in ROLLED_UP and (selection := select(scope, chosen)) and (periods := rollups.within(start, end, prices)):
         return _usage_with_rollups(selection, Period(start, end), periods, by, prices)
     return add_up(_chosen_entries(scope, chosen, start, end, by, prices), by)
+
+
+def usage_by_job(scope: Scope, chosen: JobFilter) -> Iterator[dict[int, Line]]:
+    """Yields the lines of `usage` by job, a few thousand at a time. Call it within `one_state`."""
+    start = chosen.start or 0
+    end = times.LATEST if chosen.end is None else chosen.end
+    prices = PriceList()
+    ids = _chosen_jobs(scope, chosen)[0].order_by("id").values_list("id", flat=True)
+    for batch in bulk.batches(ids.iterator(bulk.ROWS_AT_ONCE)):
+        yield add_up(
+            _chosen_entries(scope, chosen, start, end, "job", prices, Q(id__range=(batch[0], batch[-1]))), "job"
+        )
 
 
 @one_state()
@@ -104,17 +116,23 @@ def _leave_out_counted_jobs(lines: dict[Any, Line], by: str, jobs: QuerySet[Job]
         lines[key].job_ids.remove(job_id)
 
 
-def _chosen_entries(
-    scope: Scope, chosen: JobFilter, start: float, end: float, by: str, prices: PriceList
-) -> Iterator[Entry]:
-    """Returns the entries that pass a filter. These may be only part of a job, which can have several owners."""
+def _chosen_jobs(scope: Scope, chosen: JobFilter) -> tuple[QuerySet[Job], dict[str, set[str]]]:
+    """Returns the jobs that may have time which passes a filter, and the names that its owner must have."""
     visible = scope.jobs()
     wanted_owner = chosen.owners(visible, PER_RUN_FIELDS)
     jobs = replace(chosen, account=None, partition=None, qos=None).apply(visible)
     if wanted_owner:
         lookups = {f"{field}__in": names for field, names in wanted_owner.items()}
         jobs = jobs.filter(Q(**lookups) | REQUEUED)
+    return jobs, wanted_owner
 
+
+def _chosen_entries(
+    scope: Scope, chosen: JobFilter, start: float, end: float, by: str, prices: PriceList, *conditions: Q
+) -> Iterator[Entry]:
+    """Returns the entries that pass a filter. These may be only part of a job, which can have several owners."""
+    jobs, wanted_owner = _chosen_jobs(scope, chosen)
+    jobs = jobs.filter(*conditions)
     if job_table.may_have_parts(jobs):
         # Entries are cut from the stored jobs, and each then goes by the account of its run.
         entries = _entries(Job.objects.filter(id__in=jobs.values("id")), start, end, by, prices)

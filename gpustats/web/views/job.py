@@ -20,7 +20,7 @@ from gpustats.web.pages import history_page, is_htmx
 from gpustats.web.views import cancel, job_log
 from gpustats.web.views.jobs import table
 
-MOST_CHART_POINTS = 480
+MOST_DEVICE_ROWS = 64
 
 
 class HostChart(NamedTuple):
@@ -41,7 +41,7 @@ HOST_CHARTS = (
 @history_page
 def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
     job = jobs.visible_job(caller, our_id)
-    timeline = jobs.read_timeline(job, MOST_CHART_POINTS)
+    timeline = jobs.read_picture(job)
     runs = job_search.runs_of(job)
     shape = jobs.detail(job, timeline, caller)
     context: dict[str, Any] = {
@@ -63,10 +63,18 @@ def detail(request: HttpRequest, caller: Caller, our_id: int) -> HttpResponse:
         context["has_moved"] = any(runs_elsewhere)
         context["heat"] = charts.heat_map(timeline, waits, runs_elsewhere)
         context["charts"] = charts.job_charts(timeline)
+        context["device_rows"] = _device_rows(shape["devices"], wants_all=request.GET.get("gpus") == "all")
         context["precision"] = PEAK_PRECISION
         context["tflops"] = None if job.is_shared else charts.estimated_tflops(timeline)
     template = "parts/job.html" if is_htmx(request) else "job.html"
     return render(request, template, context)
+
+
+def _device_rows(devices: list[jobs.DeviceShape], wants_all: bool) -> list[jobs.DeviceShape]:
+    """Returns the devices to list: of very many, the least used."""
+    if wants_all or len(devices) <= MOST_DEVICE_ROWS:
+        return devices
+    return sorted(devices, key=lambda device: device["avgUtilization"] or 0)[:MOST_DEVICE_ROWS]
 
 
 def _fullest_run(runs: list[jobs.RunShape]) -> jobs.RunShape | None:

@@ -294,5 +294,5 @@ def test_pruning_keeps_totals_and_the_records_of_measured_jobs(settings):
     reviews.catch_up()
     pruning.prune()
     assert not Timeline.objects.exists()
-    assert sorted(set(SlurmRun.objects.values_list("job_id", flat=True))) == ["1", "2", "4", "6"]
+    assert sorted(set(SlurmRun.objects.values_list("job_id", flat=True))) == ["1", "2", "4", "6", "8", "9"]
     assert (jobs(), figures(), figures_without_rollups()) == before

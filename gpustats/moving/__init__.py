@@ -1,0 +1,1 @@
+"""Moves a site from SQLite to PostgreSQL."""
