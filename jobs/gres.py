@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 RESOURCES = ("gpu", "shard", "mps")  # the first that a job has is the one counted
 # Such as gres/gpu:a100=2
@@ -16,7 +17,7 @@ def gpus(tres: str, detail: str) -> dict[str, int]:
 
     `detail` is every node's `gres_detail`, joined by commas, for sites that record no GPU TRES.
     """
-    return _from_tres(tres) or _from_detail(detail)
+    return dict(_from_tres(tres) or _from_detail(detail))
 
 
 def is_shared(kind: str) -> bool:
@@ -24,6 +25,7 @@ def is_shared(kind: str) -> bool:
     return kind.partition(":")[0] in ("shard", "mps")
 
 
+@lru_cache(maxsize=4096)
 def _from_tres(tres: str) -> dict[str, int]:
     written: dict[str, Counter[str]] = {resource: Counter() for resource in RESOURCES}
     for resource, gres_type, count, suffix in TRES.findall(tres):
@@ -46,6 +48,7 @@ def _counted_once(by_type: Counter[str]) -> dict[str, int]:
     return {**by_type, "": max(total - typed, 0)}
 
 
+@lru_cache(maxsize=4096)
 def _from_detail(detail: str) -> dict[str, int]:
     counts: Counter[str] = Counter()
     detail = COUNT_IN_BRACKETS.sub(r":\1", detail)

@@ -57,6 +57,9 @@ class Run(models.Model):
     work_dir = models.TextField(default="", db_default="")
     stdout = models.TextField(default="", db_default="")
     stderr = models.TextField(default="", db_default="")
+    # Hashes of the last word of each source, while it waits; see `still_waiting`.
+    controller_mark = models.BigIntegerField(null=True)
+    accounting_mark = models.BigIntegerField(null=True)
     has_gpus = models.BooleanField(default=False)  # allocated or, while it waits, asked for
     change = models.SmallIntegerField(choices=Change, default=Change.CHANGED)
 

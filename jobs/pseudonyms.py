@@ -36,7 +36,7 @@ def create(user: str) -> str:
     )
     blanks = dict.fromkeys(PERSONAL_FIELDS, "")
     Run.objects.filter(user="", job_id__in=runs.values("job_id")).update(**blanks)
-    runs.update(user=pseudonym.name, **blanks)
+    runs.update(user=pseudonym.name, controller_mark=None, accounting_mark=None, **blanks)
     return pseudonym.name
 
 

@@ -294,9 +294,11 @@ def list_at(parent: Any, *path: str) -> list[Any]:
 
 def text_at(parent: Any, *path: str) -> str:
     value = _at(parent, *path)
+    if value is None or value == "":  # most of a waiting job's fields
+        return ""
     if isinstance(value, bool):  # old versions turn a name such as "true" or "12345" into that type
         return str(value).lower()
-    if isinstance(value, str | int | float):
+    if isinstance(value, (str, int, float)):
         return values.text(str(value)).strip()
     return ""
 
@@ -304,13 +306,15 @@ def text_at(parent: Any, *path: str) -> str:
 def number_at(parent: Any, *path: str) -> int | None:
     """Returns a number that is bare, quoted or wrapped as {"set": true, "number": 3}. None if unset or infinite."""
     value = _at(parent, *path)
+    if value is None:
+        return None
     if isinstance(value, dict):
         if not value.get("set", True) or value.get("infinite"):
             return None
         value = value.get("number")
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value):
         value = int(value)
-    if isinstance(value, int | float) and 0 <= value < values.TOO_LARGE_NUMBER and value not in values.UNSET_NUMBERS:
+    if isinstance(value, (int, float)) and 0 <= value < values.TOO_LARGE_NUMBER and value not in values.UNSET_NUMBERS:
         return int(value)
     return None
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 from django.db.models import F, QuerySet
 
-from jobs import details, events, gres, merging, pseudonyms
+from jobs import details, events, gres, merging, pseudonyms, still_waiting
 from jobs.models import Cluster, Run
 from jobs.record import LOST, Record
 
@@ -21,12 +21,15 @@ _field_values = attrgetter(*FIELDS)
 UNLINKED_FIELDS = {"seen_at", "is_accounted", "utc_offset", *details.FIELDS}
 _linked_values = attrgetter(*(name for name in FIELDS if name not in UNLINKED_FIELDS))
 LIMIT_EXCEEDED_SQLSTATE = "54"  # the class of SQLSTATE for such faults as a value too long for its index
+Marks = tuple[int | None, ...]  # by `is_accounted`; see `still_waiting`
+NO_MARKS: Marks = (None, None)
 NewsByPlace = dict[tuple[str, int], events.News]  # by raw id, and position among its runs
 
 
 class _StoredRun(NamedTuple):
     id: int
     change: int  # a Run.Change that linking has yet to see
+    marks: Marks
     record: Record
 
 
@@ -81,10 +84,23 @@ def is_fault_of_record(error: Exception) -> bool:
 
 
 def _store_all(records: Sequence[Record], tally: Tally) -> None:
+    marks = list(map(still_waiting.mark_of, records))
+    news = still_waiting.keep_up(records, marks) if any(marks) else range(len(records))
+    if news:
+        _merge_and_write([records[position] for position in news], [marks[position] for position in news], tally)
+    tally.read += len(records)
+    tally.clusters |= {record.cluster for record in records if record.cluster}
+    if tally.set_aside_before:
+        tally.recovered |= tally.set_aside_before & {subject(record.job_id, record.cluster) for record in records}
+
+
+def _merge_and_write(records: Sequence[Record], marks: Sequence[int | None], tally: Tally) -> None:
     stored = _stored_runs({record.job_id for record in records})
     records = pseudonyms.with_pseudonyms(records, (old.record for old in chain.from_iterable(stored.values())))
     news: NewsByPlace = defaultdict(events.News)
     merged = _merged_runs(stored, records, news)
+    waiting = [(record, mark) for record, mark in zip(records, marks, strict=True) if mark]
+    mark_by_word = {(record.job_id, record.submit, record.is_accounted): mark for record, mark in waiting}
 
     updates = []
     inserts = []
@@ -92,34 +108,41 @@ def _store_all(records: Sequence[Record], tally: Tally) -> None:
     for job_id, runs in merged.items():
         stored_runs = stored[job_id]
         for old, run in zip(stored_runs, runs, strict=False):
-            if run == old.record:
-                continue
             change = _change(old.record, run)
+            new_marks = _marks(run, mark_by_word, NO_MARKS if change == Run.Change.CHANGED else old.marks)
+            if run == old.record and new_marks == old.marks:
+                continue
             if change == Run.Change.CHANGED:
                 changed += 1
-            updates.append((*_row(run, max(old.change, change)), old.id))
+            updates.append(
+                (*_row(run, old.change if run == old.record else max(old.change, change), new_marks), old.id)
+            )
         for run in runs[len(stored_runs) :]:
-            inserts.append(_row(run, Run.Change.CHANGED))
+            inserts.append(_row(run, Run.Change.CHANGED, _marks(run, mark_by_word, NO_MARKS)))
     _write(updates, inserts)
     _save_events(news, merged)
 
     clusters = {run.cluster for run in chain.from_iterable(merged.values()) if run.cluster}
     Cluster.objects.bulk_create([Cluster(name=name) for name in clusters], ignore_conflicts=True)
-    tally.read += len(records)
     tally.new += len(inserts)
     tally.changed += changed
-    tally.clusters |= {record.cluster for record in records if record.cluster}
-    if tally.set_aside_before:
-        tally.recovered |= tally.set_aside_before & {subject(record.job_id, record.cluster) for record in records}
+
+
+def _marks(run: Record, mark_by_word: dict[tuple[str, int, bool], int], old_marks: Marks) -> Marks:
+    """Returns a run's marks. An anonymized person's gets none, since a guess of their name could be tried on it."""
+    if run.start is not None or run.end is not None or pseudonyms.is_pseudonym(run.user):
+        return NO_MARKS
+    return tuple(mark_by_word.get((run.job_id, run.submit, bool(source)), old) for source, old in enumerate(old_marks))
 
 
 def _stored_runs(job_ids: set[str]) -> dict[str, list[_StoredRun]]:
     """Returns the stored runs of each raw id."""
     stored: dict[str, list[_StoredRun]] = {job_id: [] for job_id in job_ids}
-    rows = Run.objects.filter(job_id__in=job_ids).order_by("id").values_list("id", "change", *FIELDS)
-    for run_id, change, *field_values in rows:
+    rows = Run.objects.filter(job_id__in=job_ids).order_by("id")
+    columns = ["id", "change", *still_waiting.MARK_COLUMNS, *FIELDS]
+    for run_id, change, controller_mark, accounting_mark, *field_values in rows.values_list(*columns):
         record = Record(*field_values)
-        stored[record.job_id].append(_StoredRun(run_id, change, record))
+        stored[record.job_id].append(_StoredRun(run_id, change, (controller_mark, accounting_mark), record))
     return stored
 
 
@@ -187,14 +210,14 @@ def _run_has_gpus(run: Record) -> bool:
     return _has_gpus(run.alloc_tres, run.gres_detail) if run.start else _has_gpus(run.req_tres, "")
 
 
-def _row(run: Record, change: int) -> tuple[Any, ...]:
-    return (*_field_values(run), _run_has_gpus(run), int(change))
+def _row(run: Record, change: int, marks: Marks) -> tuple[Any, ...]:
+    return (*_field_values(run), _run_has_gpus(run), int(change), *marks)
 
 
 def _write(updates: list[tuple[Any, ...]], inserts: list[tuple[Any, ...]]) -> None:
     """Writes the rows in SQL, as the ORM's bulk writes take several times as long."""
     table = Run._meta.db_table
-    columns = [connection.ops.quote_name(name) for name in (*FIELDS, "has_gpus", "change")]
+    columns = [connection.ops.quote_name(name) for name in (*FIELDS, "has_gpus", "change", *still_waiting.MARK_COLUMNS)]
     assignments = ", ".join(f"{column} = %s" for column in columns)
     placeholders = ", ".join("%s" for _ in columns)
     with connection.cursor() as cursor:

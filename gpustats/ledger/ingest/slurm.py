@@ -30,7 +30,8 @@ def on_schedule() -> Tally:
     with task_status.recorded(TASK_NAME), _linked() as tally:
         one_pass = _sync(tally, news_from=_earliest_cursor())
         try:
-            one_pass.to_now()
+            with bulk.no_garbage_collection():
+                one_pass.to_now()
         finally:
             if not one_pass.doubts.is_controller_down:
                 slurm_nodes.read(one_pass.source, one_pass.controller_cluster)

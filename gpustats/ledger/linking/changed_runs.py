@@ -1,21 +1,25 @@
 """Links the runs that Slurm has changed."""
 
+import time
+from collections import defaultdict
 from operator import attrgetter
 from typing import cast
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db.models import Q
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet, Value
+from django.db.models.functions import Greatest
 
 from gpustats.ledger import bulk, lock, node_models, set_aside
 from gpustats.ledger.linking import relink
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
-from gpustats.ledger.models import Hold, Job, SetAside, State
+from gpustats.ledger.models import Hold, Job, Measurement, SetAside, Snapshot, State
 from gpustats.lib.errors import first_line
 from jobs import plausible, store
 from jobs.models import Run
 
 RUNS_AT_ONCE = 2000
+RUNS_LOOKED_AT = 20_000  # for each batch, as most need no linking
 HOLD_COLUMNS = [column.attname for column in Hold._meta.concrete_fields]
 
 
@@ -31,10 +35,41 @@ def _link_changed_runs() -> None:
     changed = Run.objects.filter(change__gt=0).order_by("id")
     while changed.exists():
         with bulk.no_garbage_collection(), lock.writing() as state:
-            runs = list(changed[:RUNS_AT_ONCE])
-            set_aside.remove(SetAside.Kind.RECORD, map(_subject, runs))
-            _set_aside_implausible(runs)
-            _link_or_set_aside(state, runs)
+            last_id = changed[:RUNS_LOOKED_AT].aggregate(last=Max("id"))["last"]
+            looked_at = changed.filter(id__lte=last_id or 0)
+            _pass_over_cpu_runs(looked_at)
+            _prolong_waits(looked_at)
+            if runs := list(looked_at[:RUNS_AT_ONCE]):
+                set_aside.remove(SetAside.Kind.RECORD, map(_subject, runs))
+                _set_aside_implausible(runs)
+                _link_or_set_aside(state, runs)
+
+
+def _pass_over_cpu_runs(runs: QuerySet[Run]) -> None:
+    """Marks as linked the runs that can be no GPU job's. They are most of a site's, and need not be loaded."""
+    in_plausible_time = Q(submit__gte=plausible.FIRST_SLURM_RELEASE, seen_at__lte=time.time())
+    cpu_runs = runs.filter(in_plausible_time, has_gpus=False)
+    for table in (Job, Measurement, Snapshot):
+        cpu_runs = cpu_runs.exclude(Exists(table.objects.filter(raw_id=OuterRef("job_id"))))
+    cpu_runs.update(change=Run.Change.NONE)
+
+
+def _prolong_waits(runs: QuerySet[Run]) -> None:
+    """Moves on the end of each job that only waits as it did. That changes no usage."""
+    waiting = runs.filter(change=Run.Change.STILL_THERE, start=None, end=None)
+    seen_at_by_run = dict(waiting.values_list("id", "seen_at"))
+    if not seen_at_by_run:
+        return
+    # Joined here, as PostgreSQL expects few changed runs, and took minutes over a join of 20,000.
+    ids_by_seen_at = defaultdict(list)
+    for job_id, run_id in Job.objects.filter(closed_at=None).values_list("id", "last_run_id"):
+        if run_id in seen_at_by_run:
+            ids_by_seen_at[seen_at_by_run[run_id]].append((job_id, run_id))
+    for seen_at, ids in ids_by_seen_at.items():
+        for batch in bulk.batches(ids):
+            job_ids, run_ids = zip(*batch, strict=True)
+            Job.objects.filter(id__in=job_ids).update(end=Greatest("end", Value(float(seen_at))))
+            Run.objects.filter(id__in=run_ids).update(change=Run.Change.NONE)
 
 
 def _set_aside_implausible(runs: list[Run]) -> None:

@@ -1,0 +1,21 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+
+    dependencies = [
+        ('jobs', '0006_pseudonyms'),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name='run',
+            name='accounting_mark',
+            field=models.BigIntegerField(null=True),
+        ),
+        migrations.AddField(
+            model_name='run',
+            name='controller_mark',
+            field=models.BigIntegerField(null=True),
+        ),
+    ]
