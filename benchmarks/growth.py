@@ -14,7 +14,7 @@ MINUTE = 4  # real seconds
 CAPTURES = """
 import sys, time, django
 django.setup()
-from gpustats.ledger import capture
+from gpustats.ledger.ingest import capture
 for line in sys.stdin:
     time.time = lambda: int(line)
     capture.capture()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from benchmarks.history import add_jobs
+from benchmarks.sessions import headers_of, open_page
 from benchmarks.timing import command, compare, in_turn, record, seconds
 from tests.support.product import Product, installed
 
@@ -17,11 +18,6 @@ PATHS = {
     "statement's page": "/statements/2025-03",
     "page of jobs": "/statements/2025-03/jobs",
 }
-SIGN_IN = """from django.contrib.auth.models import User
-from django.test import Client
-client = Client()
-client.force_login(User.objects.create_superuser("admin"))
-print(client.cookies.output(attrs=[], header="").strip())"""
 
 
 def run() -> None:
@@ -37,20 +33,15 @@ def closed_month(jobs: int) -> Iterator[Callable[[str], None]]:
     with installed(engine="postgres") as product:
         add_jobs(product.env["SLURM_JOB_METRICS_DATABASE_URL"], jobs, MARCH, days=31)
         product.run("price", "set", "2.50", "--from", "2025-01-01")
-        cookie = product.run("shell", "--no-imports", "--command", SIGN_IN).strip()
+        admin = headers_of(product, "admin")
         with product.serving():
             for attempt in ("first", "next"):
                 record(f"{attempt} preview of {jobs:,} jobs, seconds", seconds(lambda: product.get(PREVIEW)))
             _close(product, "2025-03", f"closing {jobs:,} jobs", most_seconds=60)
-            yield partial(_open, product, cookie)
+            yield partial(open_page, product, admin)
             product.run("price", "set", "2", "--from", "2025-01-01", "--retroactive")
             _close(product, "2025-04", f"correcting {jobs:,} jobs")
             assert product.get("/api/v1/statements/2025-04")["total"].startswith("-")
-
-
-def _open(product: Product, cookie: str, path: str) -> None:
-    status, body = product.request(path, {"Cookie": cookie})
-    assert status == 200 and (isinstance(body, dict) or "March 2025" in body), path  # and not the sign-in form
 
 
 def _close(product: Product, month: str, name: str, most_seconds: float | None = None) -> None:

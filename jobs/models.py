@@ -69,6 +69,8 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["id"], condition=models.Q(change__gt=0), name="run_changed"),
             models.Index(fields=["cluster"], condition=models.Q(end=None), name="run_unfinished"),
+            models.Index(fields=["submit"], condition=models.Q(has_gpus=True), name="gpu_run_submit"),
+            models.Index(fields=["start"], condition=models.Q(has_gpus=True), name="gpu_run_start"),
         ]
 
 

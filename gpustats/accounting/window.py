@@ -22,7 +22,9 @@ from gpustats.accounting.sum_by_job import count_dropped, sum_by_job
 from gpustats.accounting.sum_by_minute import sum_by_minute
 from gpustats.accounting.xids import Xid
 
-SAMPLES_PER_BATCH = 1_000_000  # bounds the memory that the arrays take
+# These bound the memory that the arrays take.
+SAMPLES_PER_BATCH = 1_000_000
+SOURCES_PER_BATCH = 6000
 
 
 @dataclass
@@ -110,14 +112,14 @@ def _batches(samples: Samples) -> Iterator[Samples]:
     sample_count = sum(len(column.time) for column in samples.columns.values())
     if sample_count == 0:
         return
-    if sample_count <= SAMPLES_PER_BATCH:
+    batch_count = math.ceil(max(sample_count / SAMPLES_PER_BATCH, len(samples.sources) / SOURCES_PER_BATCH))
+    if batch_count == 1:
         yield samples
         return
     node_numbers: dict[NodeKey, int] = {}
     node_of_source = []
     for source in samples.sources:
         node_of_source.append(node_numbers.setdefault(source.device.node_key, len(node_numbers)))
-    batch_count = math.ceil(sample_count / SAMPLES_PER_BATCH)
     batch_of_source = np.array(node_of_source) * batch_count // len(node_numbers)
     for batch in np.unique(batch_of_source):
         yield _of_sources(samples, batch_of_source == batch)

@@ -47,3 +47,17 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
         beyond = "lt" if is_descending else "gt"
         rows = rows.filter(Q(**{f"row_rank__{beyond}": rank}) | Q(row_rank=rank, **{f"row_id__{beyond}": our_id}))
     return rows.order_by(f"{sign}row_rank", f"{sign}row_id")
+
+
+def first(jobs: QuerySet[Job], ordering: str, count: int) -> QuerySet[Any]:
+    """Returns the first rows of `ordered`."""
+    if test := job_search.may_be_first(jobs.filter(array_id=None), ordering, count):
+        jobs = jobs.filter(test | Q(array_id__isnull=False))
+    return ordered(jobs, ordering)[:count]
+
+
+def count_rows(jobs: QuerySet[Job], most: int) -> int:
+    """Counts the rows of `ordered`, and stops at `most`."""
+    if jobs.filter(array_id=None).values("id")[:most].count() == most:
+        return most
+    return min(ordered(jobs, "start").count(), most)

@@ -38,6 +38,7 @@ def _mean(part: str, whole: str) -> Coalesce:
     return Coalesce(F(part) / NullIf(F(whole), Value(0.0)), Value(-1.0), output_field=FloatField())
 
 
+ROUNDING_SECONDS = 0.001  # a folded list sorts by rounded sums
 # No value here is ever null, so that a page can end on any value. What is unknown sorts as least.
 ORDERINGS: dict[str, Any] = {
     "start": F("start"),
@@ -315,14 +316,18 @@ def ordered(jobs: QuerySet[Job], ordering: str, after: tuple[Any, int] | None = 
 
 def first(jobs: QuerySet[Job], ordering: str, count: int) -> QuerySet[Job]:
     """Returns the first jobs of `ordered`."""
+    return ordered(jobs.filter(may_be_first(jobs, ordering, count)), ordering)[:count]
+
+
+def may_be_first(jobs: QuerySet[Job], ordering: str, count: int) -> Q:
+    """Returns a test that the first jobs of `ordered` all pass. By waste, an index rules out nearly all others."""
     if ordering == "-wastedGpuHours":
-        # An index rules out nearly all complete jobs beforehand.
         complete = jobs.filter(closed_waste__isnull=False).order_by("-closed_waste")
         wastes = complete.values_list("closed_waste", flat=True)
         least_waste = next(iter(wastes[count - 1 : count]), None)
         if least_waste is not None:
-            jobs = jobs.filter(Q(closed_at=None) | Q(closed_waste__gte=least_waste))
-    return ordered(jobs, ordering)[:count]
+            return Q(closed_at=None) | Q(closed_waste__gte=least_waste - ROUNDING_SECONDS)
+    return Q()
 
 
 def by_our_id(jobs: QuerySet[Job], our_id: int) -> Job | None:

@@ -45,8 +45,8 @@ def forget_days(changes: list[Changed]) -> None:
 def _spans(changes: list[Changed]) -> list[tuple[float, float]]:
     """Returns the start and end of each change that shows in rollups."""
     end_by_job: dict[int | None, float] = {}
-    unsteady_ids = set()
-    for job_ids in bulk.batches({change.job_id for change in changes} - {None}):
+    unsteady_ids: set[int] = set()
+    for job_ids in bulk.batches({change.job_id for change in changes if change.job_id is not None}):
         jobs = Job.objects.filter(id__in=job_ids)
         end_by_job.update(jobs.values_list("id", "end"))
         unsteady_ids.update(jobs.filter(UNSTEADY).values_list("id", flat=True))

@@ -62,9 +62,9 @@ def of_job(job: Job) -> JobTimeline:
     stored = None
     if is_large(job):
         stored = Review.objects.filter(job=job, is_due=False).values_list("picture", "until").first()
-    if stored is None or stored[0] is None:
+    packed, reviewed_until = stored or (None, None)
+    if packed is None:
         return timelines.of_job(job, _most_points(job))
-    packed, reviewed_until = stored
     picture = _unpack(bytes(packed))
     if job.is_complete and reviewed_until == job.last_seen:
         return picture

@@ -12,13 +12,13 @@ from gpustats.accounting.grid import MEANS, Grid
 from gpustats.accounting.measurements import HOUR, Measurement
 from gpustats.accounting.samples import Floats
 from gpustats.accounting.timeline import Channel, Track
-from gpustats.ledger import measurement_store
+from gpustats.ledger import bulk, measurement_store
 from gpustats.ledger.models import Job, XidEvent
 
 SHORTEST_OUTAGE_SECONDS = 300
 ROUNDING_SECONDS = 0.0005  # times are whole milliseconds, held as floats
 MOST_CELLS = 500_000  # devices × buckets of one job
-MEASUREMENTS_AT_ONCE = 200
+NODE_HOURS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -84,16 +84,23 @@ def _fill(builders: dict[int, "_Builder"], first_hour: int) -> None:
 
 
 def _in_batches(measurements_by_hour: dict[int, list[Measurement]]) -> Iterator[list[Measurement]]:
-    """Yields the measurements of hours that follow each other and are of the same nodes, oldest first."""
+    """Yields some nodes of one hour, or the same nodes of hours that follow each other. The oldest come first."""
     batch: list[Measurement] = []
-    batch_nodes: set[str] = set()
+    batch_nodes: list[str] = []
+    node_hours = 0
     for hour, measurements in sorted(measurements_by_hour.items()):
-        nodes = {measurement.node for measurement in measurements}
-        if batch and (nodes != batch_nodes or hour > batch[-1].hour + HOUR or len(batch) >= MEASUREMENTS_AT_ONCE):
-            yield batch
-            batch = []
-        batch += measurements
-        batch_nodes = nodes
+        by_node = defaultdict(list)
+        for measurement in measurements:
+            by_node[measurement.node].append(measurement)
+        for nodes in bulk.batches(sorted(by_node), NODE_HOURS_AT_ONCE):
+            follows_on = nodes == batch_nodes and hour == batch[-1].hour + HOUR
+            if batch and (not follows_on or node_hours >= NODE_HOURS_AT_ONCE):
+                yield batch
+                batch = []
+                node_hours = 0
+            batch += [measurement for node in nodes for measurement in by_node[node]]
+            batch_nodes = nodes
+            node_hours += len(nodes)
     if batch:
         yield batch
 

@@ -159,9 +159,12 @@ def _measured_period(start: float, end: float, cluster: str | None) -> Period | 
 
 
 def _recorded_period(start: float, end: float, cluster: str | None) -> Period | None:
+    read_until = slurm.read_until()
+    if read_until is None:
+        return None
     jobs = JobFilter(cluster=cluster).apply(Job.objects.filter(last_run__isnull=False))
     first = jobs.order_by("start").values_list("start", flat=True).first()
-    return _within(start, end, first, slurm.read_until())
+    return _within(start, end, first, read_until)
 
 
 def _within(start: float, end: float, first: float | None, last: float | None) -> Period | None:

@@ -18,4 +18,12 @@ class Migration(migrations.Migration):
             name='controller_mark',
             field=models.BigIntegerField(null=True),
         ),
+        migrations.AddIndex(
+            model_name='run',
+            index=models.Index(condition=models.Q(('has_gpus', True)), fields=['submit'], name='gpu_run_submit'),
+        ),
+        migrations.AddIndex(
+            model_name='run',
+            index=models.Index(condition=models.Q(('has_gpus', True)), fields=['start'], name='gpu_run_start'),
+        ),
     ]

@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustats.accounting.devices import Device
 from gpustats.accounting.health.signs import PERIOD, Kind, Place, Sign
@@ -15,6 +18,7 @@ from gpustats.accounting.timeline import Channel, Track
 
 LEAST_WORKING_PART = 0.75  # of a period, for the card to count as busy in it
 LEAST_BUSY_PERCENT = 40
+TRACKS_AT_ONCE = 4000
 SENSORS = [Channel.UTILIZATION, Channel.MEMORY, Channel.POWER, Channel.TEMPERATURE]
 
 
@@ -32,23 +36,39 @@ class CardMinutes:
 
     @staticmethod
     def of(tracks: Iterable[Track], start: int, end: int) -> "CardMinutes":
+        """Takes the tracks a few thousand at a time, so that they need not all be in memory."""
         rows: dict[Place, int] = {}
         row_of_device: dict[Device, int] = {}
         models: dict[Place, str] = {}
-        alike = defaultdict(list)  # tracks that cover the same minutes are added together, which is far quicker
-        for track in tracks:
-            if track.device not in row_of_device:
-                place = Place.of(track.device)
-                row_of_device[track.device] = rows.setdefault(place, len(rows))
-                models[place] = max(track.device.model, models.get(place, ""))
-            alike[track.first_minute, track.values.shape[1]].append(track)
-
-        shape = len(rows), math.ceil(end / 60) - start // 60
+        shape = 0, math.ceil(end / 60) - start // 60
         sensors = {channel: np.full(shape, np.nan) for channel in SENSORS}
-        cards = CardMinutes(start, end, [*rows], [*models.values()], np.zeros(shape, bool), np.zeros(shape), sensors)
-        for group in alike.values():
-            cards._add(group, [row_of_device[track.device] for track in group])
+        cards = CardMinutes(start, end, [], [], np.zeros(shape, bool), np.zeros(shape), sensors)
+        remaining = iter(tracks)
+        while batch := list(islice(remaining, TRACKS_AT_ONCE)):
+            alike = defaultdict(list)  # tracks that cover the same minutes are added together, which is far quicker
+            for track in batch:
+                if track.device not in row_of_device:
+                    place = Place.of(track.device)
+                    row_of_device[track.device] = rows.setdefault(place, len(rows))
+                    models[place] = max(track.device.model, models.get(place, ""))
+                alike[track.first_minute, track.values.shape[1]].append(track)
+            if len(rows) > len(cards.is_seen):
+                cards._resize(max(len(rows), 2 * len(cards.is_seen)))
+            for group in alike.values():
+                cards._add(group, [row_of_device[track.device] for track in group])
+        cards._resize(len(rows))
+        cards.places = [*rows]
+        cards.models = [*models.values()]
         return cards
+
+    def _resize(self, row_count: int) -> None:
+        def resized(values: NDArray[Any], blank: float) -> NDArray[Any]:
+            added_rows = max(row_count - len(values), 0)
+            return np.pad(values[:row_count], ((0, added_rows), (0, 0)), constant_values=blank)
+
+        self.is_seen = resized(self.is_seen, False)
+        self.working_seconds = resized(self.working_seconds, 0)
+        self.sensors = {channel: resized(values, np.nan) for channel, values in self.sensors.items()}
 
     def _add(self, tracks: list[Track], rows: list[int]) -> None:
         values = np.stack([track.values for track in tracks])

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -90,11 +91,9 @@ def _card_minutes(hour: Hour) -> CardMinutes:
     timelines = Timeline.objects.filter(start__gte=hour.start, start__lt=hour.read_until)
     # A capture's timeline runs on to the next one's start.
     first_start = timelines.filter(start__lte=start).aggregate(start=Max("start"))["start"] or start
-    tracks = []
     rows = timelines.filter(start__gte=first_start).values_list("cluster", "node", "start", "data")
-    for cluster, node, since, data in rows:
-        tracks += timeline.unpack(cluster, node, since, bytes(data))
-    return CardMinutes.of(tracks, start, hour.read_until)
+    by_row = (timeline.unpack(cluster, node, since, bytes(data)) for cluster, node, since, data in rows)
+    return CardMinutes.of(chain.from_iterable(by_row), start, hour.read_until)
 
 
 def _read_counters(cards: CardMinutes, is_hours_start: bool) -> CounterRead:

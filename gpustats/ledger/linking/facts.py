@@ -18,21 +18,21 @@ SNAPSHOT_FIELDS = [field.name for field in fields(matching.Snapshot)]
 class Facts:
     """The measurements, runs and snapshots of the raw ids that are being linked. Needs the ledger's lock.
 
-    `fresh` measurements are not saved yet. One that has an id takes the place of its stored row.
+    `unsaved` has the fresh measurements by raw id, and loses those that are taken. One that has an id takes the
+    place of its stored row.
     """
 
-    def __init__(self, fresh: Iterable[Measurement]) -> None:
-        self.fresh = list(fresh)
+    def __init__(self, unsaved: dict[str, list[Measurement]]) -> None:
+        self._unsaved = unsaved
         self.measurements: dict[str, list[Measurement]] = defaultdict(list)  # by raw id, like the next two
         self._runs: dict[str, list[matching.SlurmRun]] = defaultdict(list)
         self._snapshots: dict[str, list[matching.Snapshot]] = defaultdict(list)
         self.run_rows: dict[int, Run] = {}  # by their id
         self._loaded_raw_ids: set[str] = set()
         self._stored_links: dict[int, object] = {}  # by id, of the measurements whose stored sums are up to date
-        self._stored_job_ids = {measurement.id: measurement.job_id for measurement in self.fresh if measurement.id}
+        self._stored_job_ids: dict[int, int | None] = {}  # by the measurement's id
         self._clusters = _known_clusters()
-        for measurement in self.fresh:
-            self.measurements[measurement.raw_id].append(measurement)
+        self._take_fresh("")
 
     def match(self, raw_ids: set[str]) -> dict[str, list[Match]]:
         """Returns the GPU jobs of these raw ids, and of any others whose shares of a device change with them."""
@@ -59,9 +59,15 @@ class Facts:
             lock.note_job_changes((job_id, measurement.first) for job_id in job_ids)
         measurement_store.save(changed)
 
+    def _take_fresh(self, raw_id: str) -> list[Measurement]:
+        fresh = self._unsaved.pop(raw_id, [])
+        self.measurements[raw_id] += fresh
+        self._stored_job_ids |= {measurement.id: measurement.job_id for measurement in fresh if measurement.id}
+        return fresh
+
     def _load(self, raw_ids: set[str]) -> None:
-        replaced_ids = {measurement.id for measurement in self.fresh}
         for batch in bulk.batches(raw_ids - self._loaded_raw_ids):
+            replaced_ids = {measurement.id for raw_id in batch for measurement in self._take_fresh(raw_id)}
             for measurement in measurement_store.load(raw_id__in=batch):
                 if measurement.id not in replaced_ids:
                     self.measurements[measurement.raw_id].append(measurement)

@@ -30,7 +30,7 @@ class HoldFinder:
             self._gaps_by_match[id(match)] = gaps
             all_gaps += gaps
         self._neighbours: dict[NodeKey, list[Measurement]] = defaultdict(list)
-        for measurement in fresh + _measured_during(all_gaps):
+        for measurement in fresh + _measured_during(all_gaps) if all_gaps else ():
             self._neighbours[measurement.cluster, measurement.node].append(measurement)
 
     def holds_of(self, match: Match) -> list[Hold]:

@@ -3,6 +3,7 @@
 Samples and Slurm's records arrive in any order, so this starts from the facts of a raw id every time.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from gpustats.accounting.devices import NodeKey
 from gpustats.accounting.holds import Hold
 from gpustats.accounting.matching import Match
 from gpustats.accounting.measurements import Measurement
-from gpustats.ledger import lock, node_models
+from gpustats.ledger import bulk, lock, node_models
 from gpustats.ledger.linking import job_holds, job_ids, job_totals
 from gpustats.ledger.linking.facts import Facts
 from gpustats.ledger.linking.job_holds import HoldFinder, JobHold
 from gpustats.ledger.linking.job_writer import Changes, JobWriter
 from gpustats.ledger.models import Job, State
+
+RAW_IDS_AT_ONCE = 5000  # each takes about 10 kB while it is linked
 
 
 class RebuiltJob(NamedTuple):
@@ -30,12 +33,20 @@ def relink(state: State, raw_ids: set[str], changes: Changes, fresh: Iterable[Me
 
     `fresh` measurements are not saved yet, so that each is written once, with its link.
     """
-    facts = Facts(fresh)
-    matches_by_raw_id = facts.match(raw_ids | facts.measurements.keys())
+    fresh = list(fresh)
+    unsaved = defaultdict(list)
+    for measurement in fresh:
+        unsaved[measurement.raw_id].append(measurement)
+    for batch in bulk.batches(sorted(raw_ids | unsaved.keys()), RAW_IDS_AT_ONCE):
+        _relink_batch(state, Facts(unsaved), set(batch), fresh, changes)
+
+
+def _relink_batch(state: State, facts: Facts, raw_ids: set[str], fresh: list[Measurement], changes: Changes) -> None:
+    matches_by_raw_id = facts.match(raw_ids)
     all_matches = list(chain.from_iterable(matches_by_raw_id.values()))
     node_models.note_slurm_clusters(state, _slurm_clusters(all_matches))
 
-    hold_finder = HoldFinder(all_matches, facts.fresh)
+    hold_finder = HoldFinder(all_matches, fresh)
     writer = JobWriter(matches_by_raw_id)
     new_holds = []
     for raw_id, matches in matches_by_raw_id.items():

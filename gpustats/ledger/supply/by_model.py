@@ -83,8 +83,8 @@ def _nodes_read_seconds(edges: Floats, label: str | None, names: nodes.Names) ->
         if names.label(cluster) is not None and label in (None, names.label(cluster)):
             spans.append(Span(start, end + nodes.LAST_WORD_SECONDS))
     seconds = np.zeros(len(edges) - 1)
-    for start, end in joined(spans):
-        seconds += np.diff(np.clip(edges, start, end))
+    for span in joined(spans):
+        seconds += np.diff(np.clip(edges, *span))
     return seconds
 
 

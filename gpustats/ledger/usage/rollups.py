@@ -89,7 +89,7 @@ def starts_in(periods: list[Period]) -> Q:
 def forget_user(user: str) -> None:
     """Deletes every row that has a user's name, and the days that then lack rows. Needs the ledger's lock."""
     for rows in (DayUsage.objects.filter(by="user", key=user), OwnerUsage.objects.filter(user=user)):
-        Day.objects.filter(start__in=rows.values("start")).delete()
+        Day.objects.filter(start__in=rows.values_list("start", flat=True)).delete()
         rows.delete()
     Day.objects.filter(basis="").delete()  # its builder may have read the name already
 

@@ -77,9 +77,9 @@ def _results(caller: Caller, typed_in: inputs.Inputs) -> dict[str, Any]:
     page_end = page * JOBS_PER_PAGE
     page_start = page_end - JOBS_PER_PAGE
     if asked.get("fold"):
-        rows = folding.ordered(jobs, ordering)
-        count = rows.count()
-        shown = folded_table(caller, jobs, list(rows[page_start:page_end]), ordering, findings)
+        count = folding.count_rows(jobs, MOST_JOBS_COUNTED + 1)
+        rows = list(folding.first(jobs, ordering, page_end)[page_start:])
+        shown = folded_table(caller, jobs, rows, ordering, findings)
     else:
         count = jobs.values("id")[: MOST_JOBS_COUNTED + 1].count()
         shown = table(list(job_search.first(jobs, ordering, page_end)[page_start:]), ordering, findings)

@@ -3,13 +3,18 @@
 import pytest
 
 from gpustats.ledger import capacity, job_search
-from gpustats.ledger.linking import changed_runs
+from gpustats.ledger.linking import changed_runs, relink
 from gpustats.ledger.models import Job, Timeline
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import Run, cut, publish
 from tests.support.ledger import append, gpus, hours, job, jobs, record, settle
 from tests.support.product import HOUR, expect
 from tests.support.product import MIDNIGHT as T
+
+
+@pytest.fixture(autouse=True, params=[relink.RAW_IDS_AT_ONCE, 1], ids=["together", "one by one"])
+def batch_size(request, monkeypatch):
+    monkeypatch.setattr(relink, "RAW_IDS_AT_ONCE", request.param)
 
 
 @pytest.fixture(params=["slurm first", "samples first", "captured meanwhile"])
