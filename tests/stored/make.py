@@ -28,6 +28,17 @@ SACCT = f"""JobID|JobIDRaw|Cluster|User|Account|Partition|QOS|State|Submit|Start
 4|4|hpc|ana|physics|gpu|normal|FAILED|{T}|{T}|{T + 600}|x|cpu=1,gres/gpu=4|unmeasured
 5|5|hpc|ana|physics|cpu|normal|COMPLETED|{T}|{T}|{T + 600}|c|cpu=64|no GPUs
 """
+ACCOUNTS = """Cluster|Account|User|ParentName
+hpc|science||root
+hpc|physics||science
+hpc|biology||science
+"""
+BILLING = (
+    "adjust --account physics --amount -1.25 --reason outage",
+    "statement close 2026-02 --force",
+    "adjust --job 4 --reason fault",
+    "budget set physics --gpu-hours 100 --from 2026-01-01 --to 2026-12-31",
+)
 
 
 def samples():
@@ -68,11 +79,16 @@ def fill(product):
     product.run("import-jobs", "sacct")
     product.backfill(T - HOUR, T + 2 * HOUR)
     product.run("capture")
+    Path(product.folder, "accounts").write_text(ACCOUNTS, encoding="utf-8")
+    product.run("import-accounts", "accounts")
+    for command in BILLING:
+        product.run(*command.split())
 
 
 def replies(product):
     paths = ["/api/v1/jobs", f"/api/gpu?{RANGE}", "/api/v1/capacity?from=2026-02-28T23:00:00Z&to=2026-03-01T01:00:00Z"]
-    paths += [f"/api/v1/usage?by={key}&{RANGE}" for key in ("account", "day", "node")]
+    paths += [f"/api/v1/usage?by={key}&{RANGE}" for key in ("account", "day", "node", "department")]
+    paths += ["/api/v1/statements/2026-02", "/api/v1/statements/2026-02/jobs", f"/api/v1/waits?by=model&{RANGE}"]
     with product.serving(PROMETHEUS_URL=""):
         paths += [f"/api/v1/jobs/{job['id']}" for job in product.jobs()]
         paths += [f"/api/v1/jobs/{product.job(job_id)['id']}/timeline" for job_id in "23"]

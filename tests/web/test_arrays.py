@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from gpustats.ledger import folding
 from gpustats.ledger.models import Job
 from gpustats.lib.errors import UserError
 from gpustats.terminal import job as job_tool
@@ -73,6 +74,18 @@ def test_lists_fold_only_when_asked(ids, signed_in):
     assert "of 3 rows" in page.text and "10 tasks" in page.text
     page = browser.get("/jobs?fold=true&finding=low-coverage")
     assert [each["recoverable"] for each in page.context["jobs"]] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("count", range(1, 7))
+def test_the_first_folded_rows_are_those_of_the_whole_list(db, count):
+    load(row("700_0", 701), row("700_1", 702), *(row(job_id) for job_id in range(1, 5)))
+    wastes = {"1": 900, "2": 700, "3": 700, "4": 100, "700_0": 400, "700_1": 400}  # no task alone would be second
+    for display_id, waste in wastes.items():
+        Job.objects.filter(display_id=display_id).update(gpu_seconds=waste, closed_waste=waste, closed_at=1)
+    jobs = Job.objects.all()
+    ranks = [each["row_rank"] for each in folding.first(jobs, "-wastedGpuHours", count)]
+    assert ranks == [900, 800, 700, 700, 100][:count]
+    assert folding.count_rows(jobs, count) == min(count, 5)
 
 
 def test_the_terminal_shows_the_array_but_its_json_stays(ids, capsys):

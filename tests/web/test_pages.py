@@ -16,7 +16,9 @@ from tests.support import ledger
 from tests.support.services import free_port
 
 LISTS = [
-    "/", "/home", "/jobs", "/jobs?search=work", "/nodes", "/nodes/n1", "/usage", "/usage?by=user", "/usage?by=job",
+    "/", "/home", "/jobs", "/jobs?search=work", "/jobs?fold=true", "/nodes", "/nodes/n1", "/usage", "/usage?by=user",
+    "/usage?by=job", "/waits", "/accounts", "/statements", "/prices", "/api/v1/jobs", "/api/v1/running",
+    "/api/v1/usage?by=user", "/api/v1/usage?by=job&limit=100", "/api/v1/waits", "/api/v1/budgets",
 ]  # fmt: skip
 HOSTILE = "\"'><img src=x onerror=alert(1)>{{7*7}}"
 
