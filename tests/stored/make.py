@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support.clock import Clock
 from tests.support.cluster import Device, Run, cut, publish
 from tests.support.product import HOUR, installed, iso
-from tests.support.services import prometheus, sql, write
+from tests.support.services import SHARED, prometheus, sql, write
 
 T = 1_772_323_200  # 2026-03-01
 DATABASE = "SLURM_JOB_METRICS_DATABASE_URL"
@@ -98,7 +98,7 @@ def replies(product):
 def main():
     folder = Path(__file__).with_name(version("slurm-gpustats"))
     folder.mkdir(exist_ok=True)
-    with prometheus() as url:
+    with SHARED, prometheus() as url:
         write(url, samples())
         for engine in ("sqlite", "postgres"):
             with installed(url, engine) as product:

@@ -12,6 +12,7 @@ from gpustats.ledger.linking.job_writer import Changes
 from gpustats.ledger.models import Job
 from gpustats.reports.jobs import job_shapes
 from gpustats.telemetry.decoding import Decoder
+from jobs import gres
 from jobs.models import Cluster
 from jobs.models import Run as SlurmRun
 from tests.support.cluster import STALE, Device
@@ -88,6 +89,8 @@ def record(raw_id, start, end, nodes="a", tres="gres/gpu=1", **fields):
     key = {"job_id": raw_id, "cluster": fields.pop("cluster", "hpc"), "submit": fields.pop("submit", start)}
     defaults = dict(display_id=raw_id, user="ana", account="physics", partition="gpu", start=start, end=end)
     defaults |= dict(nodes=nodes, alloc_tres=tres, state="COMPLETED" if end else "RUNNING", seen_at=end or start)
+    held = gres.gpus(tres, fields.get("gres_detail", "")) if start else gres.gpus(fields.get("req_tres", ""), "")
+    defaults["has_gpus"] = bool(held)
     SlurmRun.objects.update_or_create(**key, defaults=defaults | {"change": SlurmRun.Change.CHANGED} | fields)
     Cluster.objects.get_or_create(name=key["cluster"])
     changed_runs.catch_up()

@@ -85,16 +85,18 @@ def test_lists_make_as_many_queries_for_ten_jobs_as_for_ten_thousand(signed_in, 
     few = {(name, url): count(name, url) for name in clients for url in LISTS}
     copy_job(jobs["boris"], range(107, 10_097))
     assert "of 10,000 jobs" in clients["admin"].get("/jobs").text
-    assert {key: count(*key) for key in few} == few
+    more = {key: count(*key) - few[key] for key in few}
+    # Usage by job reads a few thousand jobs at a time, to keep its memory flat.
+    assert {key: added for key, added in more.items() if added > 5 * ("by=job" in key[1])} == {}
+    assert max(few.values()) <= 80
 
 
 @pytest.mark.parametrize("name", ["admin", "ana"])
 def test_an_empty_database_says_what_to_do(signed_in, name):
-    pages = crawl(signed_in(name), "/", "/jobs", "/nodes", "/usage")
-    assert all(
-        'class="empty"' in pages[url] or "card empty" in pages[url] for url in ("/", "/jobs", "/nodes", "/usage")
-    )
-    assert "0.0%" not in pages["/"]
+    urls = ("/", "/jobs", "/nodes", "/usage") if name == "admin" else ("/jobs", "/nodes", "/usage")
+    pages = crawl(signed_in(name), "/home", *urls)
+    assert all('class="empty"' in pages[url] or "card empty" in pages[url] for url in urls)
+    assert "0.0%" not in pages[urls[0]] + pages["/home"]
 
 
 def test_with_no_account_the_sign_in_page_says_how_to_make_one(signed_in):

@@ -20,7 +20,7 @@ YEAR_2099 = 4_070_908_800
 
 def store(raw_id, **fields):
     """As 0.1.0 would have, which checked less."""
-    usual = dict(display_id=raw_id, user="ana", state="COMPLETED", nodes="a", alloc_tres="gres/gpu=1")
+    usual = dict(display_id=raw_id, user="ana", state="COMPLETED", nodes="a", alloc_tres="gres/gpu=1", has_gpus=True)
     times = dict(submit=T, start=T, end=T + HOUR, seen_at=T + HOUR)
     SlurmRun.objects.create(job_id=raw_id, cluster="hpc", **usual | times | fields)
 
