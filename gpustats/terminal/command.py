@@ -4,7 +4,6 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from gpustats.access.models import Role
 from gpustats.lib import command
 from gpustats.terminal import tools
 from gpustats.terminal.local import Local
@@ -12,7 +11,6 @@ from gpustats.terminal.local import Local
 
 class ToolCommand(command.Command):
     tool: str
-    role = Role.VIEWER
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,4 +20,4 @@ class ToolCommand(command.Command):
         tools.add_arguments(self.tool, parser)
 
     def handle(self, **options: Any) -> None:
-        tools.TOOLS[self.tool].run(Local(self.role), options)
+        tools.TOOLS[self.tool].run(Local(), options)

@@ -17,12 +17,9 @@ from gpustats.reports.errors import Problem, describe, require_history
 from gpustats.terminal.source import Source
 
 
-class AsRole(BaseAuthentication):
-    def __init__(self, role: Role) -> None:
-        self.role = role
-
+class AsAdmin(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, Caller]:
-        return None, Caller("", self.role)
+        return None, Caller("", Role.ADMIN)
 
 
 class LocalRequest(HttpRequest):
@@ -31,16 +28,13 @@ class LocalRequest(HttpRequest):
 
 
 class Local(Source):
-    def __init__(self, role: Role = Role.VIEWER) -> None:
-        self.role = role
-
     def body(self, route: str, query: dict[str, str | None]) -> bytes:
         match = resolve(f"/api/v1/{route}", "gpustats.api.urls")
         view = match.func.view_class()  # type: ignore[attr-defined]  # Django's as_view() sets it
         try:
             require_history()
             # Not through `dispatch`, which would hide a database's error that the command can explain better.
-            reply = view.get(_request(query, self.role), **match.kwargs)
+            reply = view.get(_request(query), **match.kwargs)
         except ValidationError as error:
             raise UserError(describe(error)) from None
         except Problem as error:
@@ -50,8 +44,8 @@ class Local(Source):
         return JsonRenderer().render(reply.data)
 
 
-def _request(query: dict[str, str | None], role: Role) -> Request:
+def _request(query: dict[str, str | None]) -> Request:
     given = {name: os.fsencode(value) for name, value in query.items() if value is not None}
     http_request = LocalRequest()
     http_request.GET = QueryDict(urlencode(given))
-    return Request(http_request, authenticators=[AsRole(role)])
+    return Request(http_request, authenticators=[AsAdmin()])

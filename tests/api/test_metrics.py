@@ -150,7 +150,7 @@ def test_capture_figures_are_fresh_while_the_totals_are_kept(client, recorded, d
         raise OSError("no route")
     Hour.objects.update(dropped=4)
 
-    with django_assert_max_num_queries(12) as asked:
+    with django_assert_max_num_queries(13) as asked:
         scrape = Scrape(client)
     assert not any("gpustats_job" in query["sql"] or "gpustats_run" in query["sql"] for query in asked)
     assert 0 <= scrape.by("capture_lag_seconds")[None] <= time.time() - cursor

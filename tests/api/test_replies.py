@@ -1,16 +1,23 @@
 """Every route's replies, with their errors and nulls, fit what /api/schema says of them."""
 
+import os
+import pwd
 import time
+from datetime import UTC, date, datetime
 
 import pytest
 from django.core.cache import cache
 from django.test import Client
 from jsonschema import Draft202012Validator
 
-from gpustats.access.models import Role, Token
+from gpustats.access import slurm_login
+from gpustats.access.models import Origin, Role, Token
+from gpustats.ledger.health import checking
 from gpustats.ledger.models import Job, Price, State, XidEvent
 from gpustats.ledger.usage.grouping import KEYS
 from tests.support import ledger
+from tests.support.accounts import set_budget
+from tests.support.product import MIDNIGHT
 from tests.support.running import running_jobs
 from tests.support.services import free_port
 
@@ -43,7 +50,7 @@ class Api:
         return {(method, path) for path, methods in self.paths.items() for method in methods}
 
     def ask(self, path, query="", status=200, method="get", role=Role.ADMIN, our_id=1, month="2025-03"):
-        url = f"{path.format(id=our_id, array_id=our_id, month=month)}?{query}"
+        url = f"{path.format(id=our_id, array_id=our_id, uuid=our_id, month=month)}?{query}"
         reply = Client().generic(method.upper(), url, headers={"x-api-key": self.secrets[role]})
         assert reply.status_code == status, (url, reply.content)
         described = self.paths[path][method]["responses"][str(status)]["content"][reply["Content-Type"]]["schema"]
@@ -75,8 +82,9 @@ def store_jobs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tier", ["direct", "database"])
-def test_every_route_answers_as_described(api, settings, tier):
+def test_every_route_answers_as_described(api, settings, tier, tmp_path, monkeypatch):
     store_jobs()
+    checking.catch_up()
     api.ask("/api/gpu", "dry_run=true", method="post")
     if tier == "database":
         settings.PROMETHEUS_URL = f"http://127.0.0.1:{free_port()}"
@@ -104,7 +112,39 @@ def test_every_route_answers_as_described(api, settings, tier):
     assert details["102"]["devices"] and details["102"]["runs"] and details["102"]["end"] is None
     assert details["7"]["totals"]["avgUtilization"] is None
     assert (details["102"]["totals"]["cost"] is None) == (tier == "database")
+    ask_of_the_fleet(api)
+    ask_of_own_work(api, settings, tmp_path)
+    log_in_and_out(api, settings, monkeypatch)
     assert api.succeeded == api.operations()
+
+
+def ask_of_the_fleet(api):
+    assert api.ask("/api/v1/waits")["results"]
+    assert api.ask("/api/v1/planning")["results"]
+    api.ask("/api/v1/gpus/{uuid}", our_id=api.ask("/api/v1/gpus")["results"][0]["uuid"])
+    set_budget("physics", 100, "money", date(2020, 1, 1), date(2199, 1, 1))
+    assert api.ask("/api/v1/budgets")["results"]
+
+
+def ask_of_own_work(api, settings, folder):
+    settings.LOG_ROOTS = [str(folder)]
+    (folder / "out").write_text("epoch 1")
+    fields = dict(user=pwd.getpwuid(os.getuid()).pw_name, work_dir=str(folder), stdout="out", is_batch=True)
+    ledger.record("9", MIDNIGHT, MIDNIGHT + 60, "silent", cluster="dev", display_id="8_1", **fields)
+    assert api.ask("/api/v1/arrays/{array_id}", our_id=8)["tasks"] == 1
+    our_id = Job.objects.get(raw_id="9").id
+    assert api.ask("/api/v1/jobs/{id}/log", our_id=our_id)["text"] == "epoch 1"
+    api.ask("/api/v1/jobs/{id}/log-files", our_id=our_id)
+
+
+def log_in_and_out(api, settings, monkeypatch):
+    token = Token(name="ana", role=Role.USER, origin=Origin.LOGIN, expires=datetime(2199, 1, 1, tzinfo=UTC))
+    secret = token.set_secret()
+    token.save()
+    settings.SLURM_LOGIN = True
+    monkeypatch.setattr(slurm_login, "log_in", lambda *_: (token, secret))  # tests/access has it with real Slurm
+    api.secrets[Role.USER] = api.ask("/api/v1/login", method="post", role=None)["token"]
+    api.ask("/api/v1/logout", method="post", role=Role.USER)
 
 
 def test_an_empty_database_answers_as_described(api):
@@ -118,12 +158,14 @@ def test_an_empty_database_answers_as_described(api):
 
 
 def test_every_route_refuses_as_described(api, settings):
-    for method, path in api.operations():
+    api.ask("/api/v1/login", status=404, method="post", role=None)
+    api.ask("/api/v1/logout", status=401, method="post", role=None)
+    for method, path in api.operations() - {("post", "/api/v1/login"), ("post", "/api/v1/logout")}:
         api.ask(path, status=401, method=method, role=None)
         api.ask(path, status=403, method=method, role=Role.METRICS)
-        if "{id}" in path:
+        if path.endswith("id}") or "{id}" in path:
             api.ask(path, status=404)
-        elif path.startswith("/api/v1/statements"):
+        elif path.startswith(("/api/v1/statements", "/api/v1/budgets")):
             api.ask(path, "format=xml", status=400)
         else:
             api.ask(path, f"cluster={'x' * 301}", status=400, method=method)

@@ -92,7 +92,7 @@ def test_no_device_is_double_booked(month):
         shards = 1 if run.kind is Kind.SHARED else SHARDS_PER_CARD
         for device in run.devices:
             changes[device] += [(run.start, shards), (run.end, -shards)]
-    assert set(changes) == {device for node in NODES for device in node.devices()}
+    assert set(changes) == {device for node in NODES if not node.drain_reason for device in node.devices()}
     assert max(np.cumsum([step for _, step in sorted(steps)]).max() for steps in changes.values()) == SHARDS_PER_CARD
 
 

@@ -83,7 +83,7 @@ def test_finished_hours_are_not_read_again(install, source, undisturbed):
     product, asked_until, may_go_on = install("sqlite"), [], threading.Event()
 
     def hold_the_third_hour(form, reply):
-        if "time" not in parse_qs(form):  # it asks for Prometheus's clock
+        if "FB_USED" not in form:  # it asks for Prometheus's clock, or for the health counters
             return reply
         asked_until.append(float(parse_qs(form)["time"][0]))
         if asked_until[-1] > T + 2.5 * HOUR:

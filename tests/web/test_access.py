@@ -1,6 +1,7 @@
 """Who sees what, over every route that the resolver knows."""
 
 import re
+import time
 
 import pytest
 from django.urls import get_resolver
@@ -8,6 +9,12 @@ from django.urls import get_resolver
 OWNERS = {"ana": ("7710001", "physics"), "boris": ("7710002", "biology"), "chidi": ("7710003", "geology")}
 SEES = {"admin": set(OWNERS), "viewer": set(OWNERS), "ana": {"ana"}, "leader": {"boris"}, "newcomer": set()}
 OPEN = {"/api/schema", "/healthz", "/signin", "/signout"}
+# These take another proof than a session: Slurm's token, the provider's reply or a signed link.
+WITH_OWN_PROOF = ("/api/v1/login", "/signin/oidc", "/mail/unsubscribe")
+FOR_VIEWERS = ("/api/v1/capacity", "/api/v1/planning", "/api/v1/gpus", "/health", "/gpus/", "/planning", "/billing-log")
+FOR_ADMINS = re.compile(r"/admin/|/status|/mail/preview|/statements/(adjust|refund|.*/close|.*/mail)")
+MAY_NOT_EXIST = re.compile(r".*/(log|log-files|array)$|/api/v1/arrays/|(/api/v1)?/gpus/|/accounts/|.*/close|.*/mail$")
+FILLERS = {"name": "n1", "uuid": "GPU-1", "month": time.strftime("%Y-%m", time.gmtime()), "account": "nobodys"}
 QUERIES = {
     "/jobs": ["", "?search=work", "?search=771", "?node=n1"],
     "/usage": [f"?by={by}" for by in ("user", "account", "job")],
@@ -34,8 +41,7 @@ def urls(jobs):
             for user, our_id in jobs.items():
                 yield re.sub(r"<int:\w+>", str(our_id), route).replace("<str:slurm_id>", OWNERS[user][0]), user
         else:
-            path = route.replace("<label:name>", "n1")
-            assert "<" not in path, f"this test cannot fill in {route}"
+            path = re.sub(r"<\w+:(\w+)>", lambda parameter: FILLERS[parameter[1]], route)
             yield from ((path + query, None) for query in QUERIES.get(path, [""]))
 
 
@@ -47,7 +53,8 @@ def test_every_route_turns_away_a_stranger(signed_in, jobs):
     client = signed_in(None)
     for url in {url for url, _ in urls(jobs)} - OPEN:
         reply = client.get(url, follow=True)
-        assert reply.status_code in (401, 405) or reply.request["PATH_INFO"] == "/signin", url
+        refusals = (400, 401, 404, 405) if url.startswith(WITH_OWN_PROOF) else (401, 405)
+        assert reply.status_code in refusals or reply.request["PATH_INFO"] == "/signin", url
         assert "work-of" not in text(reply), url
 
 
@@ -59,10 +66,14 @@ def test_every_route_shows_a_role_its_own_jobs_only(signed_in, jobs, name):
         reply = client.get(url, follow=True)
         body, status = text(reply), reply.status_code
         assert status < 500, url
-        if url.startswith(("/admin/", "/status")):
-            assert name == "admin" or status == 403 or url == "/admin/logout/", url
-        elif url == "/api/v1/capacity":
-            assert status == (200 if name in ("admin", "viewer") else 403), url
+        if FOR_ADMINS.match(url):
+            assert name == "admin" or status in (403, 405) or url == "/admin/logout/", url
+        elif url.startswith(FOR_VIEWERS) and url not in OPEN:
+            assert (status == 403) == (name not in ("admin", "viewer")), url
+        elif MAY_NOT_EXIST.match(url) or url.startswith(WITH_OWN_PROOF):
+            assert owner is None or owner in SEES[name] or status == 404, url
+        elif "/statements" in url:
+            assert status == 200 or (status == 403 and name in ("ana", "newcomer")), url
         elif owner and status != 405:
             assert status == (200 if owner in SEES[name] else 404), url
         elif url not in OPEN and not url.startswith(("/api/gpu", "/metrics")):

@@ -262,7 +262,7 @@ def test_the_admin_works_under_the_content_security_policy(visit):
     for kind, fields in {
         "auth/user": {"username": "leader", "password1": "a-long-secret", "password2": "a-long-secret"},
         "access/grant": {"user_name": "leader", "account": "physics"},
-        "ledger/price": {"model": "Prototype", "since": "2026-01-01", "per_gpu_hour": "2"},
+        "ledger/price": {"model": "Prototype", "since": "2099-01-01", "per_gpu_hour": "2"},
     }.items():
         page.goto(f"/admin/{kind}/add/")
         for name, value in fields.items():

@@ -84,7 +84,8 @@ def test_each_leader_gets_their_own_runs(get, job):
 @pytest.mark.parametrize("name", ["ana", "dean", "viewer"])
 def test_the_owner_and_a_leader_of_both_accounts_see_all_of_it(get, job, name):
     detail = get(name, f"/api/v1/jobs/{job.id}").json()
-    assert detail == get("admin", f"/api/v1/jobs/{job.id}").json()
+    private = {"spec": None}  # the submit line and paths are for the owner and admins
+    assert detail | private == get("admin", f"/api/v1/jobs/{job.id}").json() | private
     assert (len(detail["runs"]), detail["totals"]["cost"]) == (2, 15)
 
 

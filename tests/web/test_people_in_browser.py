@@ -122,7 +122,7 @@ def test_a_grant_offers_the_known_accounts(visit):
     ledger.record("1", 1_700_000_000, 1_700_000_600, account="genomics")
     page = visit("/admin/access/grant/add/")
     page.get_by_label("User name").fill("ana")
-    account = page.get_by_label("Account")
+    account = page.locator("[name=account]")
     assert account.evaluate("field => [...field.list.options].map(option => option.value)") == ["genomics"]
     for typed, answer in (("Genomics", "Did you mean"), ("nlp, climate", "Give just one"), ("nlp", "No job has")):
         account.fill(typed)

@@ -139,7 +139,7 @@ def test_several_values_of_a_filter_are_kept_by_show_and_by_each_link(signed_in)
     page = client.get("/usage?by=user&account=nlp&account=physics&acount=x").text
     assert total_row(page).startswith("Total 5 ") and "Did you mean" in page
     assert re.findall(r'type="hidden" name="account" value="(\w+)"', page) == ["nlp", "physics"]
-    urls = re.findall(r'href="(/[^"]*from=[^"]*)"', page)
+    urls = re.findall(r'href="(/(?!waits)[^"]*from=[^"]*)"', page)  # waits take no account
     assert len(urls) == 5 and all("account=nlp&amp;account=physics" in url for url in urls)
 
 

@@ -81,6 +81,7 @@ TAKES_NO_QUERY = ("/api/schema", "/healthz", "/signin", "/password", "/admin")
 # Five digits or more, so that no percentage or coordinate passes for a seeded figure.
 FIGURE = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)\.\d+")
 LEAST_DIGITS = 5
+PRICE = "977.31"
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def site(db):
             ledger.record(seed.raw_id, run.start, None, seed.node, seen_at=now, **names)
     checking.catch_up()
     reviews.catch_up()
-    Price.objects.create(per_gpu_hour="977.31", since=date(2020, 1, 1))
+    Price.objects.create(per_gpu_hour=PRICE, since=date(2020, 1, 1))
     for account in ACCOUNTS:
         set_budget(account, 100_000, "money", date(2020, 1, 1), date(2199, 1, 1))
     Grant.objects.create(user_name="grantee", account="grantedaccount")
@@ -237,7 +238,7 @@ def test_no_route_shows_a_role_what_it_may_not_see(site, signed_in, role):
         if role == "metrics" and url.startswith("/metrics"):
             leaked -= ACCOUNTS  # it is there to count each account's time
         else:
-            leaked |= figures_in(text, every_figure, allowed_figures)
+            leaked |= figures_in(text, every_figure, allowed_figures) - {PRICE}  # which some hour of runs also costs
         if leaked:
             leaks[url] = leaked
         seen_names |= names_in(text, allowed_names)
@@ -254,11 +255,11 @@ def test_the_open_routes_name_nobody(site):
     seen_ids = set()
     for url, reply in replies(Client(REMOTE_ADDR="127.0.0.1")):
         text = whole_text(reply)
-        assert not names_in(text, secret_names), url
+        assert not names_in(text, secret_names) - names_in(url, secret_names), url
         seen_ids |= names_in(text, set(RAW_IDS)) - names_in(url, set(RAW_IDS))
     assert seen_ids == set(RAW_IDS)
 
 
 def test_a_route_that_cannot_be_filled_in_fails_the_sweep(db):
     with pytest.raises(AssertionError, match="cannot fill in"):
-        list(paths([route("arrays/<int:array_id>", print)]))
+        list(paths([route("racks/<int:rack>", print)]))

@@ -66,6 +66,7 @@ def waited(job, start, end, tres, reasons=(), **fields):
 
 
 def test_models_add_up_to_the_whole_and_unknown_is_not_zero(two_models, get):  # noqa: F811
+    SlurmRun.objects.all().delete()  # so that nothing is known of waits
     query = f"capacity?from={iso(T)}&to={iso(T + 4 * HOUR)}"
     rows = {row["key"]: row for row in get(f"{query}&by=model")["results"]}
     expect(rows[A100], busy=hours(1), unused=hours(1), free=hours(6, 2), outOfService=None, freeWhileWaiting=None)
