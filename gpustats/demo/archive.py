@@ -96,7 +96,7 @@ def _requests(rng: Random, start: int, until: int) -> Iterator[Request]:
 
 def _soonest_free(nodes: list[list[Device]], count: int, free_from: dict[Device, int]) -> list[Device]:
     """Returns that many devices of one node."""
-    offers = [sorted(devices, key=free_from.__getitem__)[:count] for devices in nodes]
+    offers = [sorted(devices, key=free_from.__getitem__)[:count] for devices in nodes if len(devices) >= count]
     return min(offers, key=lambda devices: free_from[devices[-1]])
 
 

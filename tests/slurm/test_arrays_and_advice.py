@@ -1,7 +1,5 @@
 """Arrays with squeue and sacct as the judges, and #SBATCH lines with sbatch as the judge."""
 
-from collections import Counter
-
 import pytest
 from django.db.models import F
 
@@ -33,19 +31,19 @@ def test_tasks_are_counted_as_slurm_counts_them(cluster, sync):
         sync()
         return arrays.summary(arrays.find(EVERYTHING, int(array_id)))
 
-    def queued():
-        return Counter(cluster.run("squeue", "--noheader", "--array", "--format=%T").split())
+    def running():  # squeue 22.05 leaves out the last waiting task of a range with a step
+        return set(cluster.run("squeue", "--noheader", "--states=RUNNING", "--format=%K").split())
 
     def wait_for(**states):
         wait_until(lambda: ours()["states"] == states, f"we count {states}")
 
     script = "case $SLURM_ARRAY_TASK_ID in 0) exit 0;; 1) exit 1;; esac; sleep 600"
     array_id = cluster.submit("--array=0,1,4-116:4%2", "--gres=gpu:1", script=script)
-    wait_until(lambda: queued() == {"RUNNING": 2, "PENDING": 27}, "tasks 4 and 8 run")
+    wait_until(lambda: running() == {"4", "8"}, "tasks 4 and 8 run")
     wait_for(COMPLETED=1, FAILED=1, RUNNING=2, PENDING=27)
 
     cluster.run("scontrol", "requeuehold", f"{array_id}_4")
-    wait_until(lambda: queued() == {"RUNNING": 2, "PENDING": 27}, "task 12 runs in its place")
+    wait_until(lambda: running() == {"8", "12"}, "task 12 runs in its place")
     wait_for(COMPLETED=1, FAILED=1, RUNNING=2, PENDING=27)
     assert not ours()["isComplete"]
 
