@@ -1,6 +1,7 @@
 """Chooses the tests for `make test-fast` and for the second run on PostgreSQL, and stops what the tests share."""
 
 import pytest
+from django.db import connection
 
 from tests.support import fast, services
 
@@ -26,3 +27,17 @@ def pytest_itemcollected(item):
 
 def pytest_unconfigure():
     services.SHARED.close()
+
+
+@pytest.fixture(autouse=True)
+def _empty_legacy_table(request):
+    """Django's flush misses this table, which has no model. A later test would adopt its rows as snapshots."""
+    marker = request.node.get_closest_marker("django_db")
+    commits = {"live_server", "transactional_db"} & set(request.fixturenames)
+    if not (commits or (marker and marker.kwargs.get("transaction"))):
+        yield
+        return
+    request.getfixturevalue("transactional_db")
+    yield
+    with connection.cursor() as cursor:
+        cursor.execute("DELETE FROM job_gpu_metrics")

@@ -3,11 +3,9 @@ import time
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core.cache import cache
-from django.db import connection
 from django.test import Client
 
 from gpustats.access.models import Grant
-from gpustats.ledger.linking import legacy_table
 from gpustats.ledger.models import Job, State
 from tests.support import ledger
 from tests.support.chromium import chromium
@@ -18,18 +16,6 @@ from tests.support.cluster import Run, publish
 def _fresh(settings):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
     cache.clear()
-
-
-@pytest.fixture(autouse=True)
-def _empty_legacy_table(request):
-    """Django's flush misses this table, which has no model. A later test would adopt its rows as snapshots."""
-    if "live_server" not in request.fixturenames:
-        yield
-        return
-    request.getfixturevalue("transactional_db")
-    yield
-    with connection.cursor() as cursor:
-        cursor.execute(f"DELETE FROM {legacy_table.TABLE}")
 
 
 @pytest.fixture(scope="module")

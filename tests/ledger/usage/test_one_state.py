@@ -54,9 +54,6 @@ def cost_with_a_write_before_query(number, write):
 @pytest.fixture(autouse=True)
 def _price(_database):
     Price.objects.create(per_gpu_hour=1, since=date(2020, 1, 1))
-    yield
-    with connection.cursor() as cursor:  # Django empties only its own tables, and we would adopt these rows
-        cursor.execute("DELETE FROM job_gpu_metrics")
 
 
 def test_job_that_is_linked_meanwhile_is_billed_once():
