@@ -37,7 +37,7 @@ def run() -> None:
         baseline = seconds(lambda: (read(HOUR, now - HOUR), read(HOUR, now)))
         took, peak = command(product, "backfill", "--from", iso(start), "--to", iso(now))
         health_seconds = float(sql(database, HEALTH_SECONDS))
-        compare("backfill of two hours, without health", took - health_seconds, baseline, 1.25)
+        compare("backfill of two hours, without health", took - health_seconds, baseline, 0.6)
         compare("what health adds to it", health_seconds, took - health_seconds, 0.25)
         record("backfill, peak MiB", peak, 1024)
         stored = int(sql(database, SIZE)) - empty
@@ -49,7 +49,7 @@ def run() -> None:
         with product.serving():
             time.sleep(61)
             baseline = seconds(lambda: read(300), 3)
-            compare("capture of one minute", seconds(lambda: post_capture(product)), baseline, 1.5)
+            compare("capture of one minute", seconds(lambda: post_capture(product)), baseline, 0.75)
             time.sleep(10)  # the reviews that follow a capture
             routes(product, url, live)
         with product.serving(capture=True, GPUSTATS_CAPTURE_INTERVAL="15"):
@@ -59,9 +59,9 @@ def run() -> None:
 def routes(product: Product, url: str, live: list[Run]) -> None:
     runs, small = cycle(live), f'DCGM_FI_DEV_GPU_UTIL{{hpc_job="{live[0].job}"}}'
     for name, path, query, rounds, limit in [
-        ("running job", lambda: f"/api/gpu?job_id={next(runs).job}", small, 20, 15),
-        ("node", lambda: f"/api/gpu/node?name={next(runs).devices[0].host}", small, 20, 10),
-        ("report", lambda: "/api/gpu/report", "DCGM_FI_DEV_GPU_UTIL", 3, 0.5),
+        ("running job", lambda: f"/api/gpu?job_id={next(runs).job}", small, 20, 7),
+        ("node", lambda: f"/api/gpu/node?name={next(runs).devices[0].host}", small, 20, 6),
+        ("report", lambda: "/api/gpu/report", "DCGM_FI_DEV_GPU_UTIL", 3, 0.15),
     ]:
         compare(
             name, *in_turn(lambda path=path: product.get(path()), lambda query=query: ask(url, query), rounds), limit

@@ -14,6 +14,7 @@ from tests.support.workload import load, simulate
 
 GPUS = 100_000
 MINUTES = 4
+FIRST_MINUTES = 11  # a job that has been seen for less than ten is linked afresh by every capture
 RUNS_AT_ONCE = 4000
 SERIAL_LIMIT_SECONDS = 20
 MEASURED_GPUS = "SELECT sum(cards) FROM gpustats_node"
@@ -25,14 +26,14 @@ def prometheus_cpu_seconds(url: str) -> float:
 
 
 def run() -> None:
-    start, end = MIDNIGHT, MIDNIGHT + 60 * MINUTES + 120
+    start, end = MIDNIGHT, MIDNIGHT + 60 * (FIRST_MINUTES + MINUTES) + 60
     runs = simulate(GPUS, start, end, seed=3)
     with prometheus() as url, redis() as redis_url, installed(url, "postgres") as product:
         # With Redis set, a site that does not know its size yet shards its first capture too.
         settings = {"DJANGO_SETTINGS_MODULE": "gpustats.settings", "REDIS_URL": redis_url}
         for first in range(0, len(runs), RUNS_AT_ONCE):
             load(url, runs[first : first + RUNS_AT_ONCE], start, end)
-        moments = [str(start + 60 * minute + 67) for minute in range(1, MINUTES + 1)]
+        moments = [str(start + 60 * (FIRST_MINUTES + minute) + 67) for minute in range(MINUTES)]
         command = [sys.executable, "-P", str(Path(__file__).with_name("timed_captures.py")), *moments]
         minutes = []
         with subprocess.Popen(command, env=product.env | settings, cwd=product.folder, stdout=subprocess.PIPE) as timed:
