@@ -8,6 +8,7 @@ from gpustats.accounting.timeline import Channel
 from gpustats.ledger import bulk, timelines
 from gpustats.ledger.models import Harm, Hold, Job
 from gpustats.ledger.timelines import JobTimeline
+from gpustats.lib import quick
 
 
 def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
@@ -15,9 +16,7 @@ def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
     graded = [job for job in jobs if _would_be_graded(job)]
     holds = holds_by_job(graded)
     by_job = {job.id: doubts.from_slurm(job.gpu_count, holds[job.id]) for job in graded}
-    for ids in bulk.batches(list(by_job)):
-        hurt_ids = Harm.objects.filter(job_id__in=ids).values_list("job_id", flat=True)
-        by_job |= dict.fromkeys(hurt_ids, Doubt.SICK_CARD)
+    by_job |= dict.fromkeys(_hurt_ids(list(by_job)), Doubt.SICK_CARD)
     suspects = [job for job in graded if not by_job[job.id] and _may_lack_a_device(job)]
     for batch in bulk.batches(suspects):
         job_timelines = timelines.of_jobs(batch, most_buckets=1)
@@ -39,11 +38,24 @@ def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
     """Returns jobs' holds by our id, without snapshots' estimates."""
     by_job = defaultdict(list)
     job_by_id = {job.id: job for job in jobs}
-    for ids in bulk.batches(job_by_id):
-        for hold in Hold.objects.filter(job_id__in=ids, estimate=None).only("job", "run", "start", "end", "devices"):
-            if job_by_id[hold.job_id].has_run(hold.run_id):
-                by_job[hold.job_id].append(hold)
+    for hold in _holds(list(job_by_id)):
+        if job_by_id[hold.job_id].has_run(hold.run_id):
+            by_job[hold.job_id].append(hold)
     return by_job
+
+
+def _holds(job_ids: list[int]) -> list[Hold]:
+    if len(job_ids) == 1:  # a live route
+        return [hold for hold in quick.rows(Hold, "job_id", job_ids[0]) if hold.estimate is None]
+    holds = Hold.objects.filter(estimate=None).only("job", "run", "start", "end", "devices")
+    return [hold for ids in bulk.batches(job_ids) for hold in holds.filter(job_id__in=ids)]
+
+
+def _hurt_ids(job_ids: list[int]) -> list[int]:
+    if len(job_ids) == 1:  # a live route
+        return job_ids if quick.rows(Harm, "job_id", job_ids[0]) else []
+    hurt_ids = Harm.objects.values_list("job_id", flat=True)
+    return [job_id for ids in bulk.batches(job_ids) for job_id in hurt_ids.filter(job_id__in=ids)]
 
 
 def _would_be_graded(job: Job) -> bool:

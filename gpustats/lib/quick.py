@@ -21,8 +21,8 @@ class CompiledQuery(NamedTuple):
     converters: Any  # from the database's values to Python's
 
 
-def rows(model: type[M], column: str = "", value: str = "") -> list[M]:
-    """Returns all rows, or those with one value in a text column."""
+def rows(model: type[M], column: str = "", value: str | int = "") -> list[M]:
+    """Returns all rows, or those with one value in a column."""
     connection = connections[DEFAULT_DB_ALIAS]
     is_unchecked = connection.connection and not connection.health_check_done
     if is_unchecked and not connection.in_atomic_block:
@@ -35,7 +35,7 @@ def rows(model: type[M], column: str = "", value: str = "") -> list[M]:
     return _read(connection, model, column, value)
 
 
-def _read(connection: BaseDatabaseWrapper, model: type[M], column: str, value: str) -> list[M]:
+def _read(connection: BaseDatabaseWrapper, model: type[M], column: str, value: str | int) -> list[M]:
     query = _compile(connection, model, column)
     with connection.cursor() as cursor:
         cursor.execute(query.sql, [value] if column else [])
@@ -47,7 +47,7 @@ def _read(connection: BaseDatabaseWrapper, model: type[M], column: str, value: s
 def _compile(connection: BaseDatabaseWrapper, model: type[Model], column: str) -> CompiledQuery:
     queryset = model._default_manager.all()
     if column:
-        queryset = queryset.filter(**{column: ""})  # a placeholder: only the SQL is kept
+        queryset = queryset.filter(**{column: "0"})  # a placeholder: only the SQL is kept
     compiler = queryset.query.get_compiler(connection=connection)
     sql, _ = compiler.as_sql()
     expressions = [expression for expression, _sql, _alias in compiler.select]
