@@ -7,7 +7,7 @@ help:
 	@echo "make test-fast      run the quick in-process tests"
 	@echo "make test-versions  run the Slurm and Prometheus tests on newer versions, as root"
 	@echo "make lint           run the static checks"
-	@echo "make bench          run the benchmarks, in about half an hour; ONLY=cluster for one"
+	@echo "make bench          run the benchmarks, in about an hour; ONLY=cluster for one"
 
 demo:
 	@scripts/programs.sh demo

@@ -43,7 +43,8 @@ def run() -> None:
         stored = int(sql(database, SIZE)) - empty
         health_bytes = int(sql(database, HEALTH_SIZE))
         record("bytes stored per GPU-hour, without health", (stored - health_bytes) / (2 * GPUS), 1200)
-        record("health's bytes per GPU, which do not grow by the hour", health_bytes / GPUS, 1000)
+        record("health's bytes per GPU, which do not grow by the hour", health_bytes / GPUS)
+        record("what that adds to a day's storage", health_bytes / (12 * (stored - health_bytes)), 0.15)
 
         product.run("capture")
         with product.serving():

@@ -18,11 +18,11 @@ logger = logging.getLogger(__name__)
 BUDGET_PER_PART_SECONDS = 20
 
 
-def catch_up(budget: float = math.inf) -> None:
+def catch_up(budget: float = math.inf, connections: int = 2) -> None:
     """Runs every part, even if an earlier one fails, and then raises one error for all that failed."""
     parts: dict[str, Callable[[], object]] = {
         "linking": changed_runs.catch_up,
-        "health": lambda: checking.catch_up(budget),  # before the findings, which it may make due
+        "health": lambda: checking.catch_up(budget, connections),  # before the findings, which it may make due
         "findings": lambda: reviews.catch_up(budget),
         "rollups": lambda: rollups.catch_up(budget),
         "capacity": lambda: days.catch_up(budget),

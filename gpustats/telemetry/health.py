@@ -1,6 +1,7 @@
 """Reads the health counters. Prometheus thins them to one value a period, and leaves out the zeros."""
 
 from collections import defaultdict
+from concurrent.futures import Executor
 from itertools import chain
 
 import numpy as np
@@ -70,8 +71,9 @@ def checks_of(checks: dict[NodeKey, Check], node_key: NodeKey) -> Check:
 class CounterReader:
     """Reads the counters of some cards, over their whole periods."""
 
-    def __init__(self, server: Prometheus, label_filter: Filter, cards: CardMinutes) -> None:
+    def __init__(self, server: Prometheus, label_filter: Filter, cards: CardMinutes, pool: Executor) -> None:
         self.server = server
+        self.pool = pool
         self.filter = label_filter
         self.cards = cards
         self.values = Values(cards)
@@ -87,24 +89,28 @@ class CounterReader:
         start = self.cards.start
         # The upper quartile, which neither a pause in the work nor a blank value moves.
         clocks = f"quantile_over_time(0.75, {self.filter.select(names(Counter.CLOCK))}[{PERIOD}s])"
-        self._add(clocks, start + PERIOD)
-        self._add(f"{self.filter.select(names(Counter.CLOCK_REASONS))} > 1", start + PERIOD)  # 1 is idle
-        self._add(f"{self.filter.select(names(Counter.XID, Counter.REMAP_FAILURE, *CUMULATIVE))} > 0", start)
+        reasons = f"{self.filter.select(names(Counter.CLOCK_REASONS))} > 1"  # 1 is idle
+        errors = f"{self.filter.select(names(Counter.XID, Counter.REMAP_FAILURE, *CUMULATIVE))} > 0"
+        for result in self.pool.map(self._fetch, (clocks, reasons, errors), (start + PERIOD, start + PERIOD, start)):
+            self._add(result)
 
         # A count that appears may have risen from 0, or be an old one that was out of sight.
         exporters = set(chain.from_iterable(self.exporters[row] for row in self.values.rows_without_a_past()))
         if exporters:
             pattern = "|".join(map(literal, sorted(exporters))) if len(exporters) <= MOST_NAMED_EXPORTERS else ".*"
             counts = self.filter.select(names(*CUMULATIVE), Matcher("instance", "=~", pattern))
-            self._add(counts, self.values.first_moment)
+            self._add(self.pool.submit(self._fetch, counts, self.values.first_moment).result())
         return self.values
 
-    def _add(self, query: str, first_moment: int) -> None:
+    def _fetch(self, query: str, first_moment: int) -> list[Series]:
         last_moment = self.cards.start + self.cards.periods * PERIOD
         form = {"query": query, "start": str(first_moment), "end": str(last_moment), "step": str(PERIOD)}
+        return _ask(self.server, "query_range", form)
+
+    def _add(self, result: list[Series]) -> None:
         rows: dict[Counter, list[int]] = defaultdict(list)
         samples: dict[Counter, list[dialects.Sample]] = defaultdict(list)
-        for series in _ask(self.server, "query_range", form):
+        for series in result:
             name = series["metric"].get("__name__", "")
             row = self._row(_device(series, name))
             if row is not None:

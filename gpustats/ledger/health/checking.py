@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class CounterRead(NamedTuple):
     unhindered_at: list[float]  # by card
 
 
-def catch_up(budget: float = math.inf) -> None:
+def catch_up(budget: float = math.inf, connections: int = 2) -> None:
     """Checks the hours that are due, newest first. With a budget, it waits for a whole period or an XID.
 
     If Prometheus fails, it goes on with what the ledger shows, and the counters are read the next time.
@@ -45,8 +46,8 @@ def catch_up(budget: float = math.inf) -> None:
         hours = [hour for hour in hours if _has_news(hour)]
     try:
         if hours:
-            with task_status.recorded(TASK):
-                _check_hours(hours, deadline)
+            with task_status.recorded(TASK), ThreadPoolExecutor(connections) as pool:
+                _check_hours(hours, deadline, pool)
     except PrometheusError as error:
         logger.warning("The cards' health counters could not be read: %s", error)
     finally:
@@ -67,7 +68,7 @@ def _has_news(hour: Hour) -> bool:
     return XidEvent.objects.filter(time__gte=hour.cards_until, time__lt=hour.read_until).exists()
 
 
-def _check_hours(hours: list[Hour], deadline: float) -> None:
+def _check_hours(hours: list[Hour], deadline: float, pool: Executor) -> None:
     failure = None
     for hour in hours:
         if failure and (hour.cards_until or 0) >= hour.read_until:
@@ -76,7 +77,7 @@ def _check_hours(hours: list[Hour], deadline: float) -> None:
             cards = _card_minutes(hour)
             read = None
             try:
-                read = None if failure else _read_counters(cards, is_hours_start=cards.start == hour.start)
+                read = None if failure else _read_counters(cards, pool, is_hours_start=cards.start == hour.start)
             except PrometheusError as error:
                 failure = error
             _store(hour, cards, read)
@@ -96,14 +97,15 @@ def _card_minutes(hour: Hour) -> CardMinutes:
     return CardMinutes.of(chain.from_iterable(by_row), start, hour.read_until)
 
 
-def _read_counters(cards: CardMinutes, is_hours_start: bool) -> CounterRead:
+def _read_counters(cards: CardMinutes, pool: Executor, is_hours_start: bool) -> CounterRead:
     if not (cards.places and cards.periods and settings.PROMETHEUS_URL):
         return CounterRead([], {}, [0] * len(cards.places))
     server = prometheus()
-    values = health.CounterReader(server, settings.CAPTURE_FILTER, cards).read()
-    checks = {}
+    asked_checks = None
     if is_hours_start:
-        checks = health.checks_by_node(server, settings.CAPTURE_FILTER, cards.start, cards.end)
+        asked_checks = pool.submit(health.checks_by_node, server, settings.CAPTURE_FILTER, cards.start, cards.end)
+    values = health.CounterReader(server, settings.CAPTURE_FILTER, cards, pool).read()
+    checks = asked_checks.result() if asked_checks else {}
     speeds = throttling.judge(cards, values)
     signs = [*counters.signs(cards, values), *cards.signs(Kind.THROTTLED, speeds.is_throttled)]
     period_ends = cards.start + PERIOD * np.arange(1, cards.periods + 1)

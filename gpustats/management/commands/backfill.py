@@ -44,7 +44,8 @@ class Command(command.Command):
     ) -> None:
         began = time.time()
         hours = backfill.whole_hours(start, began if end is None else end)
-        with fetch.reader(connections=1 if pause else 2) as source:
+        connections = 1 if pause else 2
+        with fetch.reader(connections=connections) as source:
             progress.take_back_future(int(began), Changes())
             wanted = hours if replace else backfill.unread(source, hours)
             if distributed:
@@ -60,7 +61,7 @@ class Command(command.Command):
         if settings.SLURM_SOURCE:
             self.fetch_owners(hours[0], hours[-1] + HOUR)
         checking.ask_for_unchecked(hours[0], hours[-1] + HOUR)
-        upkeep.catch_up()
+        upkeep.catch_up(connections=connections)
 
     def summarize(self, hours: list[int], had_samples: dict[int, bool]) -> None:
         """Says what was read. `had_samples` lacks the hours that were skipped."""
