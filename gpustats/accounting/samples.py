@@ -62,6 +62,8 @@ class Column:
     value: NDArray[np.float32]
 
     def where(self, keep: Mask) -> "Column":
+        if keep.all():
+            return self
         return Column(self.source[keep], self.time[keep], self.value[keep])
 
     @staticmethod

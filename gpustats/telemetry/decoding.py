@@ -7,7 +7,7 @@ them, and a metric's samples as one flat list of numbers, with no pair or string
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import filterfalse
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -19,8 +19,9 @@ from gpustats.telemetry.client import Series
 
 # Within a JSON string every quote is escaped, so no label's text can pass for the name.
 NAME = re.compile(rb'"__name__"(?<!\\"__name__")\s*:\s*"([^"]*)"')
-NO_SAMPLES = re.compile(rb"null|\[\s*\]")
 ABSENT = msgspec.Raw(b"null")
+NOT_IN_JSON = b"\0"
+BYTES_AT_ONCE = 100_000  # of samples, so that their Python numbers stay in the processor's cache
 
 
 class NotAReply(Exception):
@@ -78,9 +79,7 @@ class Decoder:
     def _sort(self, result: list[RawSeries], by_name: dict[bytes, NamedSeries]) -> list[RawSeries]:
         """Puts each series under its name, and returns those that cannot be taken as they are."""
         unusual = []
-        for series in result:
-            before, name, after = NAME.split(series.metric, maxsplit=1)
-            key = before + after
+        for series, name, key in zip(result, *_names_and_keys(result), strict=True):
             source = self._source_by_labels.get(key)
             if source is None:
                 labels = _parse(series.metric)
@@ -127,16 +126,24 @@ def _cut(reply: bytes) -> list[RawSeries]:
         raise NotAReply from None
 
 
+def _names_and_keys(result: list[RawSeries]) -> tuple[list[bytes], list[bytes]]:
+    """Returns each series' name, and the text of its other labels. One search of all is quicker than one of each."""
+    pieces = NAME.split(NOT_IN_JSON.join([series.metric for series in result]))
+    keys = b"".join(pieces[0::2]).split(NOT_IN_JSON)
+    return pieces[1::2], keys if result else []
+
+
 def _parse(text: msgspec.Raw) -> Series:
     parsed: Series = orjson.loads(str(text, errors="replace"))
     return parsed
 
 
 def _column(metric: Metric, named: NamedSeries) -> Column:
-    counts = [max(samples.count(b"[") - 1, 0) for samples in named.samples]
-    is_padded = 0 in counts  # with empty series, which would leave two commas in a row
-    text = b",".join(filterfalse(NO_SAMPLES.fullmatch, named.samples) if is_padded else named.samples)
-    seconds, values = _numbers(text).reshape(sum(counts), 2).T
+    counts = np.maximum(np.array([samples.count(b"[") for samples in named.samples]) - 1, 0)
+    texts = list(compress(named.samples, counts))  # an empty series would leave two commas in a row
+    at_once = max(BYTES_AT_ONCE * len(texts) // max(sum(map(len, texts)), 1), 1)
+    numbers = [_numbers(texts[first : first + at_once]) for first in range(0, len(texts), at_once)]
+    seconds, values = np.concatenate([[], *numbers]).reshape(counts.sum(), 2).T
     values = np.clip(values, -1e30, 1e30)  # so that they fit a float32
     return Column(
         source=np.repeat(np.array(named.sources, np.int32), counts),
@@ -145,11 +152,11 @@ def _column(metric: Metric, named: NamedSeries) -> Column:
     )
 
 
-def _numbers(samples: bytes) -> Floats:
+def _numbers(samples: list[bytes]) -> Floats:
     """Returns the times and values of some lists of samples, in turn."""
-    flat = samples.translate(None, b"[]")
+    flat = b",".join(samples).translate(None, b'[]"')
     try:
-        numbers = msgspec.json.decode(b"[%b]" % flat, type=list[float], strict=False)
-    except msgspec.DecodeError:  # "+Inf", which it does not know
-        numbers = [float(text) for text in flat.replace(b'"', b"").split(b",")]
+        numbers = msgspec.json.decode(b"[%b]" % flat, type=list[float])
+    except msgspec.DecodeError:  # NaN and Inf, which JSON lacks
+        numbers = list(map(float, flat.split(b",")))
     return np.fromiter(numbers, float, len(numbers))
