@@ -88,6 +88,11 @@ class Samples:
         return self.columns.get(metric, EMPTY)
 
 
+def or_zero(values: Floats) -> Floats:
+    """Returns figures that cannot be negative, with 0 for NaN. `np.nan_to_num` takes several times as long."""
+    return np.fmax(values, 0)
+
+
 # What is valid. Capture checks arrays and the live routes single values, so each rule has both forms.
 
 

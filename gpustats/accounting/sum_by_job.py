@@ -9,7 +9,7 @@ import numpy as np
 from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.measurements import Measurement, Span, to_spans
 from gpustats.accounting.readings import Readings
-from gpustats.accounting.samples import Floats, Ints, Mask
+from gpustats.accounting.samples import Floats, Ints, Mask, or_zero
 from gpustats.accounting.slots import Slots
 from gpustats.accounting.step_functions import firsts
 
@@ -95,13 +95,13 @@ def _sums(readings: Readings, slots: Slots, group_of_slot: Ints, groups: int) ->
         "seen_seconds": total(slots.seconds),
         "device_seconds": total(slots.seconds * is_valid),
         "gpu_seconds": total(card_seconds * is_valid),
-        "busy_seconds": total(card_seconds * np.nan_to_num(utilization) / 100),
+        "busy_seconds": total(card_seconds * or_zero(utilization) / 100),
         "idle_seconds": total(card_seconds * (utilization < IDLE_BELOW)),
         "engine_seconds": total(card_seconds * (is_valid & from_engine)),
         "memory_seconds": total(card_seconds * ~np.isnan(memory)),
-        "memory_used_seconds": total(card_seconds * np.nan_to_num(memory) / 100),
+        "memory_used_seconds": total(card_seconds * or_zero(memory) / 100),
         "power_seconds": total(card_seconds * ~np.isnan(power)),
-        "joules": total(card_seconds * np.nan_to_num(power)),
+        "joules": total(card_seconds * or_zero(power)),
         "min_utilization": _extremes(np.fmin, utilization, group_of_slot, groups),
         "max_utilization": _extremes(np.fmax, utilization, group_of_slot, groups),
         "max_memory": _extremes(np.fmax, memory, group_of_slot, groups),

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpustats.accounting.levels import IDLE_BELOW
 from gpustats.accounting.readings import Readings
-from gpustats.accounting.samples import Floats, Ints
+from gpustats.accounting.samples import Floats, Ints, or_zero
 from gpustats.accounting.slots import MINUTE_MS, Slots
 from gpustats.accounting.timeline import Channel, TrackHead
 
@@ -35,9 +35,8 @@ class _Table:
 
     def mean(self, values: Floats) -> Floats:
         """Returns each cell's mean, weighted by time; NaN where no value is known."""
-        known_seconds = np.where(np.isnan(values), 0, self.slot_seconds)
-        weighted = self.total(np.where(known_seconds > 0, values, 0) * known_seconds)
-        seconds = self.total(known_seconds)
+        weighted = self.total(or_zero(values) * self.slot_seconds)
+        seconds = self.total(~np.isnan(values) * self.slot_seconds)
         return weighted / np.where(seconds > 0, seconds, np.nan)
 
 
@@ -82,7 +81,7 @@ def _channels(table: _Table, readings: Readings, slots: Slots, utilization: Floa
 def _capacity(table: _Table, heads: list[TrackHead], slots: Slots, utilization: Floats) -> Floats:
     """Splits the measured GPU-seconds by whether a job held the device, and whether it worked."""
     measured = table.total(slots.seconds * ~np.isnan(utilization) * slots.fraction)
-    busy = table.total(slots.seconds * np.nan_to_num(utilization) / 100 * slots.fraction)
+    busy = table.total(slots.seconds * or_zero(utilization) / 100 * slots.fraction)
     idle = table.total(slots.seconds * (utilization < IDLE_BELOW) * slots.fraction)
     has_job = np.array([bool(head.job_ids) for head in heads])[:, None]
 

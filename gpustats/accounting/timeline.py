@@ -57,7 +57,7 @@ class Track:
 def quantize(values: Floats) -> NDArray[np.uint16]:
     """Returns the values as the whole numbers that are stored."""
     steps = np.rint(values * STEPS_PER_UNIT)
-    return np.asarray(np.nan_to_num(steps, nan=UNKNOWN), "<u2")
+    return np.asarray(np.where(np.isnan(steps), UNKNOWN, steps), "<u2")
 
 
 def pack(heads: list[TrackHead], values: NDArray[np.uint16]) -> bytes:

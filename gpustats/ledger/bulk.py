@@ -37,14 +37,31 @@ def write(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], key
     with connection.cursor() as cursor:
         for batch in batches(rows):
             if connection.vendor == "postgresql":
-                # One JSON parameter is several times quicker than a parameter for each value.
-                records = [dict(zip(columns, row, strict=True)) for row in batch]
-                records_json = orjson.dumps(records, default=_bytea).decode()
                 select = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s)"
-                cursor.execute(f"{insert} {select} {on_conflict}", [records_json])
+                cursor.execute(f"{insert} {select} {on_conflict}", [_records(columns, batch)])
             else:
                 placeholders = ", ".join(["%s"] * len(columns))
                 cursor.executemany(f"{insert} VALUES ({placeholders}) {on_conflict}", batch)
+
+
+def update(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Sets some columns of stored rows, which is quicker than `write`. The last column is the key."""
+    *names, key = map(connection.ops.quote_name, columns)
+    with connection.cursor() as cursor:
+        for batch in batches(rows):
+            if connection.vendor == "postgresql":
+                assignments = ", ".join(f"{name} = given.{name}" for name in names)
+                given = f"json_populate_recordset(NULL::{table}, %s) AS given"
+                statement = f"UPDATE {table} SET {assignments} FROM {given} WHERE {table}.{key} = given.{key}"
+                cursor.execute(statement, [_records(columns, batch)])
+            else:
+                assignments = ", ".join(f"{name} = %s" for name in names)
+                cursor.executemany(f"UPDATE {table} SET {assignments} WHERE {key} = %s", batch)
+
+
+def _records(columns: Sequence[str], rows: list[Sequence[Any]]) -> str:
+    """Returns rows as JSON. One such parameter is several times quicker than a parameter for each value."""
+    return orjson.dumps([dict(zip(columns, row, strict=True)) for row in rows], default=_bytea).decode()
 
 
 def _on_conflict(columns: Sequence[str], key: Sequence[str]) -> str:

@@ -16,6 +16,7 @@ from gpustats.accounting.findings.coverage import find_coverage
 from gpustats.accounting.findings.kinds import Finding
 from gpustats.accounting.findings.review import Error, Evidence, low_coverage, review
 from gpustats.accounting.health.harm import FINDING_CODE, Harm, in_place_of_blame
+from gpustats.accounting.samples import or_zero
 from gpustats.accounting.timeline import Channel
 from gpustats.ledger import bulk, doubts, lock, models, pictures, timelines
 from gpustats.ledger.health import harms
@@ -229,7 +230,7 @@ def sparkline(timeline: JobTimeline) -> bytes:
     """Returns the job's mean utilization over time, with a byte for each point."""
     values = timeline.values
     measured = values[:, Channel.MEASURED]  # devices × buckets
-    busy = np.nan_to_num(values[:, Channel.UTILIZATION]) * measured
+    busy = or_zero(values[:, Channel.UTILIZATION]) * measured
 
     buckets = measured.shape[1]
     points = min(SPARKLINE_POINTS, buckets)

@@ -7,6 +7,7 @@ from gpustats.accounting.health import xid_classes
 from gpustats.accounting.health.reasons import Reason
 from gpustats.accounting.health.signs import EVENTS, Kind
 from gpustats.ledger.consistency import one_state
+from gpustats.ledger.health import card_store
 from gpustats.ledger.models import Card, Illness, Repair, Sign
 from gpustats.lib import times
 from gpustats.reports import card_texts, cards, hurt_jobs
@@ -64,17 +65,14 @@ def detail(card: Card) -> Detail:
 def _places(card: Card) -> list[PlaceShape]:
     """Returns where a card has sat, oldest first. Coming back to the same place is no move."""
     places: list[PlaceShape] = []
-    for stay in Sign.objects.filter(card=card.uuid, kind=Kind.SEEN).order_by("start", "end"):
+    for stay in card_store.stays([card.uuid]):
+        _, cluster, node, gpu = stay.place
         last = places[-1] if places else None
-        if last and (last["cluster"], last["node"], last["index"]) == (stay.cluster, stay.node, stay.gpu):
+        if last and (last["cluster"], last["node"], last["index"]) == (cluster, node, gpu):
             last["lastSeen"] = times.iso(stay.end)
         else:
             first_seen, last_seen = times.iso(stay.start), times.iso(stay.end)
-            places.append(
-                PlaceShape(
-                    cluster=stay.cluster, node=stay.node, index=stay.gpu, firstSeen=first_seen, lastSeen=last_seen
-                )
-            )
+            places.append(PlaceShape(cluster=cluster, node=node, index=gpu, firstSeen=first_seen, lastSeen=last_seen))
     return places
 
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from django.db.models import Count, Max, Min, QuerySet
+from django.db.models import Count, QuerySet
 from rest_framework import serializers
 
 from gpustats.access.callers import Caller
 from gpustats.accounting.health.reasons import CHECK_TITLES, REMEDIES, Reason, State
-from gpustats.accounting.health.signs import Kind
 from gpustats.ledger.consistency import one_state
-from gpustats.ledger.models import Card, Illness, Sign
+from gpustats.ledger.health import card_store
+from gpustats.ledger.models import Card, Illness
 from gpustats.lib import times
 from gpustats.reports import params
 from gpustats.reports.errors import Problem, require_history
@@ -58,7 +58,7 @@ def visible_cards(caller: Caller) -> QuerySet[Card]:
     if not caller.sees_everything:
         raise Problem(403, "The cards' health covers everyone's jobs, so it needs the role admin or viewer.")
     require_history()
-    return Card.objects.exclude(state="")
+    return Card.objects.all()
 
 
 def visible_card(caller: Caller, uuid: str) -> Card:
@@ -99,11 +99,13 @@ def count_by_state(cards: QuerySet[Card]) -> dict[str, int]:
 def card_shapes(cards: list[Card]) -> list[CardShape]:
     uuids = [card.uuid for card in cards]
     reasons = _reasons(uuids)
-    stays = Sign.objects.filter(card__in=uuids, kind=Kind.SEEN).values_list("card").annotate(Min("start"), Max("end"))
-    seen = {uuid: (first, last) for uuid, first, last in stays}
+    stays = defaultdict(list)
+    for stay in card_store.stays(uuids):
+        stays[stay.place.card].append(stay)
     shapes: list[CardShape] = []
     for card in cards:
-        first_seen, last_seen = seen.get(card.uuid, (None, None))
+        first_seen = min((stay.start for stay in stays[card.uuid]), default=None)
+        last_seen = max((stay.end for stay in stays[card.uuid]), default=None)
         shapes.append(
             {
                 "uuid": card.uuid,

@@ -87,6 +87,5 @@ def sick_by_node(caller: Caller) -> dict[NodeKey, list[CardShape]]:
 
 def counts_by_cluster() -> dict[str, dict[str, int]]:
     """Counts the cards of each cluster label by state."""
-    judged = Card.objects.exclude(state="")
-    labels = judged.order_by("cluster").values_list("cluster", flat=True).distinct()
-    return {label: cards.count_by_state(judged.filter(cluster=label)) for label in labels}
+    labels = Card.objects.order_by("cluster").values_list("cluster", flat=True).distinct()
+    return {label: cards.count_by_state(Card.objects.filter(cluster=label)) for label in labels}

@@ -7,7 +7,7 @@ them, and a metric's samples as one flat list of numbers, with no pair or string
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import filterfalse
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from gpustats.telemetry.client import Series
 
 # Within a JSON string every quote is escaped, so no label's text can pass for the name.
 NAME = re.compile(rb'"__name__"(?<!\\"__name__")\s*:\s*"([^"]*)"')
+NO_SAMPLES = re.compile(rb"null|\[\s*\]")
 ABSENT = msgspec.Raw(b"null")
 NOT_IN_JSON = b"\0"
 BYTES_AT_ONCE = 100_000  # of samples, so that their Python numbers stay in the processor's cache
@@ -140,7 +141,8 @@ def _parse(text: msgspec.Raw) -> Series:
 
 def _column(metric: Metric, named: NamedSeries) -> Column:
     counts = np.maximum(np.array([samples.count(b"[") for samples in named.samples]) - 1, 0)
-    texts = list(compress(named.samples, counts))  # an empty series would leave two commas in a row
+    # An empty series would leave two commas in a row.
+    texts = named.samples if counts.all() else list(filterfalse(NO_SAMPLES.fullmatch, named.samples))
     at_once = max(BYTES_AT_ONCE * len(texts) // max(sum(map(len, texts)), 1), 1)
     numbers = [_numbers(texts[first : first + at_once]) for first in range(0, len(texts), at_once)]
     seconds, values = np.concatenate([[], *numbers]).reshape(counts.sum(), 2).T

@@ -39,6 +39,7 @@ SCALES = dict.fromkeys(Metric, 1) | {Metric.ENGINE: 100, Metric.TENSOR: 100}
 
 USUAL_HOST_LABELS = ("Hostname", "hostname")
 HOST_LABELS = (*USUAL_HOST_LABELS, "exported_Hostname", "exported_hostname", "instance", "exported_instance")
+RENAMED = "exported_"  # what Prometheus puts before an exporter's label, if the scrape configuration sets the same one
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})")
 
@@ -58,17 +59,17 @@ def query_groups() -> list[list[str]]:
 
 def describe(labels: Labels, metric_name: str) -> Source:
     """Returns the device and the job that a series' labels name."""
-    exporter_labels = dict(labels)
-    for name, value in labels.items():
-        # Prometheus renames an exporter's label when the scrape configuration sets the same one.
-        if value and name.startswith("exported_"):
-            exporter_labels[name.removeprefix("exported_")] = value
+    exporter_labels = labels
+    if RENAMED in "".join(labels):  # seldom, and this is the quickest way to tell
+        renamed = {name: value for name, value in labels.items() if value and name.startswith(RENAMED)}
+        exporter_labels = {**labels, **{name.removeprefix(RENAMED): value for name, value in renamed.items()}}
 
     def label(name: str) -> str:
-        return exporter_labels.get(name, "").replace("\0", "").strip()
+        value = exporter_labels.get(name)
+        return value.replace("\0", "").strip() if value else ""
 
     hostname = label("Hostname")
-    if not hostname or short_name(hostname).lower() in LOOPBACK:
+    if _says_nothing(hostname):
         hostname = label("hostname") or hostname
     node = _node(hostname, label("instance"))
     cluster = labels.get("cluster") or label("cluster") or label("cluster_name")
@@ -114,6 +115,11 @@ def says_no_job(labels: Labels) -> bool:
     """Returns whether the job label is 0, which the hooks write for a free device."""
     label = labels.get("exported_hpc_job") or labels.get("hpc_job", "")
     return label.strip() == "0"
+
+
+@lru_cache(maxsize=16_384)
+def _says_nothing(hostname: str) -> bool:
+    return not hostname or short_name(hostname).lower() in LOOPBACK
 
 
 @lru_cache(maxsize=16_384)

@@ -10,7 +10,7 @@ import numpy as np
 from gpustats.accounting import contradictions, gpu_models
 from gpustats.accounting.devices import Device
 from gpustats.accounting.levels import IDLE_BELOW
-from gpustats.accounting.samples import Floats, Ints, Mask
+from gpustats.accounting.samples import Floats, Ints, Mask, or_zero
 from gpustats.accounting.timeline import Channel
 
 DOUBTFUL_WATTS = 200  # few cards draw this much at rest
@@ -34,7 +34,7 @@ class Activity:
         devices: list[Device], memory_mib: list[int | None], times: Floats, values: Floats, from_engine: bool
     ) -> "Activity":
         """Builds the activity from timeline values, which are devices × channels × buckets."""
-        use = np.nan_to_num(values[:, Channel.UTILIZATION])
+        use = or_zero(values[:, Channel.UTILIZATION])
         # Timelines stored by 0.1.0 hold readings that stuck at 0, so the rule for samples is applied here too.
         doubtful_watts = np.array([_doubtful_watts(device, from_engine) for device in devices])
         may_be_stuck = (use < IDLE_BELOW) & (values[:, Channel.POWER] > doubtful_watts[:, None])

@@ -108,7 +108,10 @@ class CardMinutes:
         for row, start, end in zip(rows[::2].tolist(), moments[::2], moments[1::2], strict=True):
             yield Sign(self.places[row], kind, start, end, value)
 
-    def presence(self) -> list[Sign]:
-        """Returns when each card was seen, and when it was frozen, which leaves every sensor unknown."""
-        is_blank = np.isnan(np.stack(list(self.sensors.values()))).all(axis=0)
-        return [*self.signs(Kind.SEEN, self.is_seen, 60), *self.signs(Kind.FROZEN, self.is_seen & is_blank, 60)]
+    def stays(self) -> Iterator[Sign]:
+        return self.signs(Kind.SEEN, self.is_seen, 60)
+
+    def freezes(self) -> Iterator[Sign]:
+        """Yields when each card was frozen, which leaves every sensor unknown."""
+        is_blank = np.logical_and.reduce([np.isnan(values) for values in self.sensors.values()])
+        return self.signs(Kind.FROZEN, self.is_seen & is_blank, 60)

@@ -1,9 +1,12 @@
 """The facts that health is judged from."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from enum import IntFlag, StrEnum, auto
 from typing import NamedTuple
 
-from gpustats.accounting.devices import Device
+from gpustats.accounting.devices import Device, NodeKey
+from gpustats.accounting.health import spans
 from gpustats.accounting.health.spans import Span
 
 PERIOD = 300  # seconds between looks at a card's clock and counters
@@ -29,8 +32,8 @@ class Kind(StrEnum):
 
 RISES = (Kind.UNCORRECTABLE_ROWS, Kind.CORRECTABLE_ROWS, Kind.DOUBLE_BIT_ERRORS, Kind.PCIE_REPLAYS)
 EVENTS = (Kind.XID, *RISES)  # signs of any other kind are joined where they touch
-FROM_LEDGER = (Kind.SEEN, Kind.FROZEN, Kind.XID)
-FROM_PROMETHEUS = tuple(kind for kind in Kind if kind not in FROM_LEDGER)
+FROM_LEDGER = (Kind.FROZEN, Kind.XID)  # as are the stays
+FROM_PROMETHEUS = tuple(kind for kind in Kind if kind not in (Kind.SEEN, *FROM_LEDGER))
 
 
 class Check(IntFlag):
@@ -68,6 +71,36 @@ class Sign(NamedTuple):
     @property
     def span(self) -> Span:
         return Span(self.start, self.end)
+
+
+def replaced(known: Iterable[Sign], found: list[Sign], read: Span, nodes: Collection[NodeKey]) -> set[Sign]:
+    """Returns the known signs, with those that some nodes had in a range replaced by those that were found."""
+    signs = list(found)
+    for sign in known:
+        signs += _outside(sign, read) if (sign.place.cluster, sign.place.node) in nodes else [sign]
+    return _joined(signs)
+
+
+def _outside(sign: Sign, read: Span) -> list[Sign]:
+    if sign.kind in EVENTS:
+        return [] if read.start <= sign.start < read.end else [sign]
+    if sign.end <= read.start or sign.start >= read.end:
+        return [sign]
+    return [sign._replace(start=start, end=end) for start, end in spans.without([sign.span], [read])]
+
+
+def _joined(signs: list[Sign]) -> set[Sign]:
+    result = set()
+    alike = defaultdict(list)
+    for sign in signs:
+        if sign.kind in EVENTS:
+            result.add(sign)
+        else:
+            alike[sign.place, sign.kind, sign.value].append(sign.span)
+    for (place, kind, value), times in alike.items():
+        gap = LONGEST_ABSENCE_SECONDS if kind == Kind.SEEN else 0
+        result.update(Sign(place, kind, start, end, value) for start, end in spans.joined(times, gap))
+    return result
 
 
 def card_id(device: Device) -> str:

@@ -16,16 +16,19 @@ from gpustats.accounting import timeline
 from gpustats.accounting.devices import NodeKey
 from gpustats.accounting.health import counters, throttling
 from gpustats.accounting.health.minutes import CardMinutes
-from gpustats.accounting.health.signs import FROM_LEDGER, FROM_PROMETHEUS, PERIOD, Check, Kind, Sign
+from gpustats.accounting.health.signs import PERIOD, Check, Kind, Sign
 from gpustats.accounting.health.spans import Span
 from gpustats.ledger import bulk, lock, task_status
-from gpustats.ledger.health import judging, sign_store
-from gpustats.ledger.models import Card, Hour, Timeline, XidEvent
+from gpustats.ledger.health import judging, storing
+from gpustats.ledger.health.card_store import CardRow
+from gpustats.ledger.health.storing import CheckedHour, Found
+from gpustats.ledger.models import Hour, Timeline, XidEvent
 from gpustats.telemetry import health
 from gpustats.telemetry.client import PrometheusError, prometheus
 
 logger = logging.getLogger(__name__)
 TASK = "health"
+HOURS_AT_ONCE = 4  # that are stored together, which spares rewriting every card for each
 
 
 class CounterRead(NamedTuple):
@@ -51,7 +54,7 @@ def catch_up(budget: float = math.inf, connections: int = 2) -> None:
     except PrometheusError as error:
         logger.warning("The cards' health counters could not be read: %s", error)
     finally:
-        if budget == math.inf or judging.is_due():
+        if judging.is_due() or (budget == math.inf and not hours):
             judging.judge()
 
 
@@ -70,17 +73,23 @@ def _has_news(hour: Hour) -> bool:
 
 def _check_hours(hours: list[Hour], deadline: float, pool: Executor) -> None:
     failure = None
-    for hour in hours:
-        if failure and (hour.cards_until or 0) >= hour.read_until:
-            continue
+    for batch in bulk.batches(hours, HOURS_AT_ONCE):
+        checked = []
         with bulk.no_garbage_collection():
-            cards = _card_minutes(hour)
-            read = None
-            try:
-                read = None if failure else _read_counters(cards, pool, is_hours_start=cards.start == hour.start)
-            except PrometheusError as error:
-                failure = error
-            _store(hour, cards, read)
+            for hour in batch:
+                if failure and (hour.cards_until or 0) >= hour.read_until:
+                    continue
+                cards = _card_minutes(hour)
+                read = None
+                try:
+                    read = None if failure else _read_counters(cards, pool, is_hours_start=cards.start == hour.start)
+                except PrometheusError as error:
+                    failure = error
+                checked.append(_checked(hour, cards, read))
+                if time.monotonic() > deadline:
+                    break
+            if checked:
+                storing.store(checked)
         if time.monotonic() > deadline:
             break
     if failure:
@@ -112,27 +121,20 @@ def _read_counters(cards: CardMinutes, pool: Executor, is_hours_start: bool) -> 
     return CounterRead(signs, checks, (speeds.is_unhindered * period_ends).max(axis=1).tolist())
 
 
-def _store(hour: Hour, cards: CardMinutes, read: CounterRead | None) -> None:
-    """Stores what was found, unless the hour was replaced or checked by another process meanwhile."""
+def _checked(hour: Hour, cards: CardMinutes, read: CounterRead | None) -> CheckedHour:
+    span = Span(cards.start, cards.end)
     nodes = {(place.cluster, place.node) for place in cards.places}
-    signs = [*cards.presence(), *_xids(cards)]
-    with lock.writing() as state:
-        stored = Hour.objects.filter(start=hour.start).first()
-        if stored is None or _version(stored) != _version(hour):
-            return
-        sign_store.replace(signs, FROM_LEDGER, Span(cards.start, cards.end), nodes)
-        stored.cards_until = cards.end
-        if read:
-            stored.counters_until = cards.start + cards.periods * PERIOD
-            # A node whose samples have expired keeps the signs that it has.
-            sign_store.replace(read.signs, FROM_PROMETHEUS, Span(cards.start, stored.counters_until), read.checks)
-        _store_cards(cards, read)
-        stored.save()
-        judging.make_due(state)
-
-
-def _version(hour: Hour) -> tuple[object, ...]:
-    return hour.cards_until, hour.counters_until, hour.is_settled, hour.sources
+    from_prometheus = None
+    if read:
+        # A node whose samples have expired keeps the signs that it has.
+        from_prometheus = Found(read.signs, Span(cards.start, cards.start + cards.periods * PERIOD), set(read.checks))
+    return CheckedHour(
+        hour=hour,
+        cards=list(_card_rows(cards, read)),
+        stays=Found(list(cards.stays()), span, nodes),
+        from_ledger=Found([*cards.freezes(), *_xids(cards)], span, nodes),
+        from_prometheus=from_prometheus,
+    )
 
 
 def _xids(cards: CardMinutes) -> Iterator[Sign]:
@@ -148,16 +150,8 @@ def _xids(cards: CardMinutes) -> Iterator[Sign]:
                 yield Sign(place, Kind.XID, error.time, error.time, error.code)
 
 
-def _store_cards(cards: CardMinutes, read: CounterRead | None) -> None:
-    """Adds new cards. What is kept of a known one only grows, so the order of the hours does not matter."""
-    columns = ["uuid", "model", "checks", "unhindered_at"]
-    stored = {row[0]: row for row in Card.objects.values_list(*columns)}
-    rows = dict(stored)
+def _card_rows(cards: CardMinutes, read: CounterRead | None) -> Iterator[CardRow]:
     for row, place in enumerate(cards.places):
-        _, model, checks, unhindered_at = rows.get(place.card, ("", "", 0, 0))
-        if read:
-            checks |= health.checks_of(read.checks, (place.cluster, place.node))
-            unhindered_at = max(unhindered_at, read.unhindered_at[row])
-        rows[place.card] = place.card, max(model, cards.models[row]), int(checks), unhindered_at
-    changed = [row for uuid, row in rows.items() if row != stored.get(uuid)]
-    bulk.write(Card._meta.db_table, columns, changed, key=["uuid"])
+        checks = health.checks_of(read.checks, (place.cluster, place.node)) if read else 0
+        unhindered_at = read.unhindered_at[row] if read else 0
+        yield CardRow(place.card, model=cards.models[row], checks=int(checks), unhindered_at=unhindered_at)

@@ -1,7 +1,6 @@
 """Derives every card's illnesses and state from the signs, the repairs and the jobs."""
 
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -14,11 +13,10 @@ from gpustats.accounting.health.reasons import Illness, State, worst
 from gpustats.accounting.health.signs import LONGEST_ABSENCE_SECONDS, PERIOD, Kind, Place, Sign
 from gpustats.accounting.health.spans import Span
 from gpustats.ledger import bulk, lock, models
-from gpustats.ledger.health import failing_nodes, harms, sign_store
+from gpustats.ledger.health import card_store, failing_nodes, harms, sign_store
 from gpustats.lib.errors import UserError
 
 DUE_KEY = "cards_to_judge"  # in `State.basis`
-CARD_COLUMNS = ["uuid", "cluster", "node", "gpu", "state", "is_removed", "rank"]
 ILLNESS_COLUMNS = [*Place._fields, *Illness._fields[1:]]
 HARDWARE_XIDS = [*xid_classes.FATAL, *xid_classes.WARNING]
 ROUTINE_KINDS = [Kind.SEEN, Kind.WORKED, Kind.XID, Kind.XID_SHOWN]
@@ -34,17 +32,16 @@ def is_due() -> bool:
 
 def judge() -> None:
     with bulk.no_garbage_collection(), lock.writing() as state:
-        _judge_all()
-        state.basis.pop(DUE_KEY, None)
+        judge_locked(state)
 
 
 def mark_repaired(uuid: str, by: str, note: str = "") -> None:
     """Ends a card's illnesses as of now. Only evidence from later on can make it sick again."""
-    with lock.writing():
+    with lock.writing() as state:
         if not models.Card.objects.filter(uuid=uuid).exists():
             raise UserError(f"There is no card {uuid!r}", "copy its UUID from the list of cards")
         models.Repair.objects.create(card=uuid, time=time.time(), by=by, note=note)
-        _judge_all()
+        judge_locked(state)
 
 
 class Fleet:
@@ -55,7 +52,7 @@ class Fleet:
         self.next_stays: dict[Sign, Sign] = {}
         self.stays_by_node: dict[NodeKey, list[Sign]] = defaultdict(list)
         self.last_reading: dict[str, float] = defaultdict(float)  # by cluster
-        for stay in sign_store.load(kind=Kind.SEEN).values():
+        for stay in card_store.stays():
             place = stay.place
             last = self.last_stays.get(place.card)
             if last is None:
@@ -71,7 +68,9 @@ class Fleet:
             self.repairs[card].append(moment)
 
 
-def _judge_all() -> None:
+def judge_locked(state: models.State) -> None:
+    """Judges every card, for a caller who holds the ledger's lock."""
+    state.basis.pop(DUE_KEY, None)
     fleet = Fleet()
     missing, removed = _absences(fleet)
     present = [stay.place for card, stay in fleet.last_stays.items() if card not in removed]
@@ -82,7 +81,7 @@ def _judge_all() -> None:
         for illness in (*_from_signs(fleet), *missing, *failing)
     }
     _store_illnesses(every_illness)
-    _store_cards(fleet, every_illness, removed)
+    _store_states(fleet, every_illness, removed)
 
 
 def _from_signs(fleet: Fleet) -> Iterator[Illness]:
@@ -90,7 +89,8 @@ def _from_signs(fleet: Fleet) -> Iterator[Illness]:
     is_unusual = Q(kind__in=[kind for kind in Kind if kind not in ROUTINE_KINDS])
     cards = models.Sign.objects.filter(is_hardware_xid | is_unusual).values("card")
     signs_by_card = defaultdict(list)
-    for sign in sign_store.load(card__in=cards).values():
+    signs = {*sign_store.load(card__in=cards).values(), *card_store.stays(cards)}
+    for sign in sorted(signs, key=card_store.in_order):
         signs_by_card[sign.place.card].append(sign)
 
     behind = models.Hour.objects.filter(counters_until__lt=F("read_until") - PERIOD)
@@ -128,22 +128,18 @@ def _store_illnesses(wanted: set[Illness]) -> None:
     harms.ask_for_reviews(outdated, new)
 
 
-def _store_cards(fleet: Fleet, every_illness: set[Illness], removed: set[str]) -> None:
+def _store_states(fleet: Fleet, every_illness: set[Illness], removed: set[str]) -> None:
     states = defaultdict(list)
     for illness in every_illness:
         if illness.is_open:
             states[illness.place.card].append(illness.state)
-    stored = {row[0]: row for row in models.Card.objects.values_list(*CARD_COLUMNS)}
-    rows = []
-    for card, stay in fleet.last_stays.items():
-        _, cluster, node, gpu = stay.place
-        is_removed = card in removed
-        if is_removed or stay.end < fleet.last_reading[cluster] - LONGEST_ABSENCE_SECONDS:
-            states[card].append(State.UNKNOWN)
-        # The checksum tells apart the cards that have sat in one place, in less room than their UUIDs.
-        rank = f"{cluster} {node} {gpu:0>4} {int(not is_removed)} {zlib.crc32(card.encode()):x}"
-        rows.append((card, cluster, node, gpu, worst(states[card]), is_removed, rank))
-    changed = [row for row in rows if row != stored.get(row[0])]
-    bulk.write(models.Card._meta.db_table, CARD_COLUMNS, changed, key=["uuid"])
-    for cards in bulk.batches(stored.keys() - fleet.last_stays.keys()):  # only a replaced hour had shown them
-        models.Card.objects.filter(uuid__in=cards).delete()
+    changed = []
+    for uuid, card in card_store.load().items():
+        stay = fleet.last_stays[uuid]
+        is_removed = uuid in removed
+        if is_removed or stay.end < fleet.last_reading[stay.place.cluster] - LONGEST_ABSENCE_SECONDS:
+            states[uuid].append(State.UNKNOWN)
+        state = worst(states[uuid])
+        if (state, is_removed) != (card.state, card.is_removed):
+            changed.append(card._replace(state=state, is_removed=is_removed))
+    card_store.save(changed)

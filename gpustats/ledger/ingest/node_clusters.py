@@ -28,6 +28,11 @@ def place_idle_nodes(window: Window) -> None:
             measurement.cluster = cluster
 
 
+def may_move_nodes(window: Window) -> bool:
+    """Returns whether `place_idle_nodes` needs the table of nodes to be up to date."""
+    return any(map(_may_be_amd, window.nodes.values()))
+
+
 def place_idle_devices(devices: list[DeviceNow]) -> list[DeviceNow]:
     """Returns the same devices, with the idle ones in the cluster that their node's jobs have named."""
     clusters = _clusters({live.device.node for live in devices if _may_hide_its_cluster(live)})

@@ -25,20 +25,21 @@ class NodeRow(NamedTuple):
     layouts: str
 
 
-def note(window: Window) -> None:
-    """Adds a window's nodes, or updates those that are known."""
-    stored_rows = {}
+def note(windows: list[Window]) -> None:
+    """Adds the nodes of some windows, or updates those that are known."""
+    known = {}
     for values in models.Node.objects.values_list(*NodeRow._fields):
         row = NodeRow(*values)
-        stored_rows[row.cluster, row.name] = row
+        known[row.cluster, row.name] = row
 
-    rows = []
-    for node_key, node in window.nodes.items():
-        row = _row(node_key, node)
-        if node_key in stored_rows:
-            row = _merged(stored_rows[node_key], row)
-        rows.append(row)
-    bulk.write(models.Node._meta.db_table, NodeRow._fields, rows, key=["cluster", "name"])
+    changed = {}
+    for window in windows:
+        for node_key, node in window.nodes.items():
+            row = _row(node_key, node)
+            if node_key in known:
+                row = _merged(known[node_key], row)
+            known[node_key] = changed[node_key] = row
+    bulk.write(models.Node._meta.db_table, NodeRow._fields, changed.values(), key=["cluster", "name"])
 
 
 def _row(node_key: NodeKey, node: NodeWindow) -> NodeRow:

@@ -36,6 +36,8 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     if hour.cards_until is None:
         hour.cards_until = hour.counters_until = hour.start
     _store_all_but_measurements(state, window, hour, kept=[])
+    nodes.note([window])
+    node_models.note(state, window.measurements)
     _append_measurements(state, window, changes)
     _close_quiet_jobs(state, changes)
 
@@ -46,8 +48,19 @@ def _append_measurements(state: models.State, window: Window, changes: Changes) 
     by_raw_id: dict[str, list[Measurement]] = defaultdict(list)
     for measurement in window.measurements:
         by_raw_id[measurement.raw_id].append(measurement)
-    writer = JobWriter(by_raw_id.keys() - {""})
+    to_link: list[Measurement] = []
+    for raw_ids in bulk.batches(by_raw_id):
+        to_link += _add_to_running_jobs({raw_id: by_raw_id[raw_id] for raw_id in raw_ids}, latest, changes)
+    if len(to_link) < len(window.measurements):
+        lock.note_spans([(window.start, window.end)])
+    relink.relink(state, set(), changes, to_link)
 
+
+def _add_to_running_jobs(
+    by_raw_id: dict[str, list[Measurement]], latest: Latest, changes: Changes
+) -> list[Measurement]:
+    """Stores the measurements that only carry on, and returns the others."""
+    writer = JobWriter(by_raw_id.keys() - {""})
     linked: list[Measurement] = []
     to_link: list[Measurement] = []
     for measurements in by_raw_id.values():
@@ -59,11 +72,9 @@ def _append_measurements(state: models.State, window: Window, changes: Changes) 
             destination = to_link
         for measurement in measurements:
             destination.append(_merge_within_hour(latest.get(measurement.key), measurement))
-
     measurement_store.save(linked)
-    lock.note_spans([(window.start, window.end)] if linked else [])
     writer.save(changes)
-    relink.relink(state, set(), changes, to_link)
+    return to_link
 
 
 def _latest_measurements(window: Window) -> Latest:
@@ -118,7 +129,7 @@ def replace(state: models.State, window: Window, changes: Changes, source: str =
 
 
 def replace_several(state: models.State, reads: list[HourRead], changes: Changes, overwrite: bool) -> None:
-    """Stores several hours and links once, which spares rewriting each long job for every hour.
+    """Stores several hours and links once, which spares rewriting each node and long job for every hour.
 
     A node keeps what is stored for an hour if that is more than the read has, unless `overwrite` is set.
     """
@@ -126,12 +137,19 @@ def replace_several(state: models.State, reads: list[HourRead], changes: Changes
     outdated: list[Measurement] = []
     fresh: list[Measurement] = []
     raw_ids: set[str] = set()
+    unnoted: list[Window] = []
     for read in reads:
+        if node_clusters.may_move_nodes(read.window):
+            nodes.note(unnoted)
+            unnoted = []
         outdated += _replace_hour(state, read, overwrite)
+        unnoted.append(read.window)
         fresh += read.window.measurements
         raw_ids |= _raw_ids_that_depend_on(read.window)
     raw_ids |= {measurement.raw_id for measurement in outdated}
 
+    nodes.note(unnoted)
+    node_models.note(state, fresh)
     relink.relink(state, raw_ids, changes, fresh)
     node_models.forget_unseen(state, outdated, fresh)
     nodes.forget_unseen(outdated, [read.window for read in reads])
@@ -218,8 +236,6 @@ def _store_all_but_measurements(
     _store_timelines(window)
     _store_xids(window)
     capacity.add(window, kept)
-    nodes.note(window)
-    node_models.note(state, window.measurements)
 
 
 def _update_longest_interval(state: models.State, window: Window) -> None:

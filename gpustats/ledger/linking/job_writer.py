@@ -45,10 +45,11 @@ class JobWriter:
         self.stored_by_id: dict[int, Job] = {}  # the jobs that were loaded, even once others take their place
         self._old_rows: dict[int, Any] = {}
         for batch in bulk.batches(raw_ids):
-            for job in Job.objects.filter(raw_id__in=batch).order_by("id"):
+            for row in Job.objects.filter(raw_id__in=batch).order_by("id").values_list(*COLUMNS):
+                job = Job(*row)
                 self.jobs[job.raw_id].append(job)
                 self.stored_by_id[job.id] = job
-                self._old_rows[job.id] = JobRow._make(_column_values(job))
+                self._old_rows[job.id] = JobRow._make(row)
         self._old_legacy_figures = {raw_id: legacy_table.figures(jobs) for raw_id, jobs in self.jobs.items()}
 
     def save(self, changes: Changes) -> None:
@@ -59,7 +60,8 @@ class JobWriter:
         legacy_table.update(self._old_legacy_figures, self.jobs)
 
     def _write_changed(self, jobs: list[Job], changes: Changes) -> None:
-        rows = []
+        new_rows = []
+        changed_rows = {}
         changed_spans = []
         ids_to_review = set()
         for job in jobs:
@@ -68,7 +70,10 @@ class JobWriter:
             old_row = self._old_rows.get(job.id)
             if row == old_row:
                 continue
-            rows.append(row)
+            if old_row:
+                changed_rows[job.id] = row
+            else:
+                new_rows.append(row)
             changed_spans += _changed_spans(job, old_row)
 
             was_complete = old_row is not None and old_row.closed_at is not None
@@ -77,7 +82,8 @@ class JobWriter:
                 ids_to_review.add(job.id)
             readings_before = old_row.readings if old_row else 0
             changes.add(job, readings_before, was_complete)
-        bulk.write(Job._meta.db_table, COLUMNS, rows, key=["id"])
+        bulk.write(Job._meta.db_table, COLUMNS, new_rows, key=["id"])
+        _update(list(changed_rows.values()), [self._old_rows[job_id] for job_id in changed_rows])
         _ask_for_review(ids_to_review)
         lock.note_spans(changed_spans)
 
@@ -86,6 +92,15 @@ class JobWriter:
             Job.objects.filter(id__in=batch).delete()
         old_rows = [self._old_rows[job_id] for job_id in job_ids]
         lock.note_spans((old_row.start, old_row.end) for old_row in old_rows)
+
+
+def _update(rows: list[Any], old_rows: list[Any]) -> None:
+    """Writes only the columns in which some row has changed. For running jobs, that is a third of them."""
+    columns = dict(zip(COLUMNS, zip(*rows, strict=True), strict=False))
+    old_columns = dict(zip(COLUMNS, zip(*old_rows, strict=True), strict=False))
+    if changed := [name for name in columns if columns[name] != old_columns[name]]:
+        names = [*changed, "id"]
+        bulk.update(Job._meta.db_table, names, zip(*(columns[name] for name in names), strict=True))
 
 
 def _changed_spans(job: Job, old_row: Any) -> list[tuple[float, float]]:

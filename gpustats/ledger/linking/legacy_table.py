@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.db import connection
@@ -123,5 +124,6 @@ def _row(raw_id: str, exact: Figures) -> tuple[object, ...]:
     )
 
 
+@lru_cache(maxsize=256)  # running jobs were all last seen at one moment
 def _timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(" ")

@@ -6,26 +6,23 @@ from gpustats.ledger.models.derived import Job
 
 
 class Card(models.Model):
-    """A physical GPU. `ledger.health.judging` derives all but its model, `checks` and `unhindered_at`."""
+    """A physical GPU, and its last stay. `ledger.health.judging` derives `state` and `is_removed`."""
 
     uuid = models.TextField(primary_key=True)  # or its place, if it has none
     model = models.TextField(db_default="")
     checks = models.IntegerField(db_default=0)  # the bits of `accounting.health.signs.Check`
     unhindered_at = models.FloatField(db_default=0)  # when it last worked without being throttled
-    cluster = models.TextField(db_default="")  # the label, where it was last seen
+    cluster = models.TextField(db_default="")  # the label
     node = models.TextField(db_default="")
     gpu = models.TextField(db_default="")
-    state = models.TextField(db_default="")  # "" until it has been judged
+    stay_start = models.FloatField(db_default=0)
+    stay_end = models.FloatField(db_default=0)
+    state = models.TextField(db_default="")
     is_removed = models.BooleanField(db_default=False)  # replaced, or missing and marked repaired
     rank = models.TextField(db_default="")  # sorts by place
 
     class Meta:
-        db_table = "gpustats_card"
-        indexes = [
-            models.Index(fields=["rank"], name="card_rank"),
-            models.Index(fields=["state", "rank"], name="card_state"),
-            models.Index(fields=["node"], name="card_node"),
-        ]
+        db_table = "gpustats_card"  # no indexes: every row changes every few minutes, and there are few enough to scan
 
 
 class Placed(models.Model):
@@ -43,7 +40,7 @@ class Placed(models.Model):
 
 
 class Sign(Placed):
-    """Stores `accounting.health.signs.Sign`. A well card has one row for each unbroken stay in a node."""
+    """Stores `accounting.health.signs.Sign`. A card's last stay is in `Card`."""
 
     card = models.TextField()
     kind = models.TextField()

@@ -3,7 +3,7 @@
 from django.core.management import call_command
 
 from gpustats.ledger import upkeep
-from gpustats.ledger.health import sign_store
+from gpustats.ledger.health import card_store, sign_store
 from gpustats.ledger.ingest.capture import capture
 from gpustats.ledger.models import Card, Hour, Sign, Task
 from gpustats.telemetry import health, selectors
@@ -45,7 +45,8 @@ def test_capture_and_backfills_in_any_order_give_the_same_cards(source, set_cloc
     Card.objects.all().delete()
     backfill(1, 0)
     assert (cards("a"), list(sign_store.load().values())) == captured
-    assert Sign.objects.filter(kind="seen").count() == 4
+    assert len(card_store.stays()) == Card.objects.count() == 4
+    assert not Sign.objects.filter(kind="seen").exists()
 
 
 def test_counters_that_cannot_be_read_hold_nothing_up_and_are_read_later(source, monkeypatch):
