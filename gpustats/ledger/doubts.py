@@ -1,6 +1,8 @@
 """Finds the stored jobs that cannot be judged as a whole."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
 
 from gpustats.accounting import doubts, figures
 from gpustats.accounting.doubts import Doubt
@@ -10,13 +12,15 @@ from gpustats.ledger.models import Harm, Hold, Job
 from gpustats.ledger.timelines import JobTimeline
 from gpustats.lib import quick
 
+M = TypeVar("M", Harm, Hold)
+
 
 def of_graded_jobs(jobs: list[Job]) -> dict[int, Doubt | None]:
     """Returns the doubt, if any, of each job that would otherwise get a grade. It reads few timelines or none."""
     graded = [job for job in jobs if _would_be_graded(job)]
     holds = holds_by_job(graded)
     by_job = {job.id: doubts.from_slurm(job.gpu_count, holds[job.id]) for job in graded}
-    by_job |= dict.fromkeys(_hurt_ids(list(by_job)), Doubt.SICK_CARD)
+    by_job |= {harm.job_id: Doubt.SICK_CARD for harm in _rows_of_jobs(Harm, by_job)}
     suspects = [job for job in graded if not by_job[job.id] and _may_lack_a_device(job)]
     for batch in bulk.batches(suspects):
         job_timelines = timelines.of_jobs(batch, most_buckets=1)
@@ -38,24 +42,15 @@ def holds_by_job(jobs: list[Job]) -> dict[int, list[Hold]]:
     """Returns jobs' holds by our id, without snapshots' estimates."""
     by_job = defaultdict(list)
     job_by_id = {job.id: job for job in jobs}
-    for hold in _holds(list(job_by_id)):
-        if job_by_id[hold.job_id].has_run(hold.run_id):
+    with_holds = [job.id for job in jobs if job.run_count or job.has_gaps]
+    for hold in _rows_of_jobs(Hold, with_holds):
+        if hold.estimate is None and job_by_id[hold.job_id].has_run(hold.run_id):
             by_job[hold.job_id].append(hold)
     return by_job
 
 
-def _holds(job_ids: list[int]) -> list[Hold]:
-    if len(job_ids) == 1:  # a live route
-        return [hold for hold in quick.rows(Hold, "job_id", job_ids[0]) if hold.estimate is None]
-    holds = Hold.objects.filter(estimate=None).only("job", "run", "start", "end", "devices")
-    return [hold for ids in bulk.batches(job_ids) for hold in holds.filter(job_id__in=ids)]
-
-
-def _hurt_ids(job_ids: list[int]) -> list[int]:
-    if len(job_ids) == 1:  # a live route
-        return job_ids if quick.rows(Harm, "job_id", job_ids[0]) else []
-    hurt_ids = Harm.objects.values_list("job_id", flat=True)
-    return [job_id for ids in bulk.batches(job_ids) for job_id in hurt_ids.filter(job_id__in=ids)]
+def _rows_of_jobs(model: type[M], job_ids: Iterable[int]) -> list[M]:
+    return [row for ids in bulk.batches(job_ids) for row in quick.rows_in(model, "job_id", ids)]
 
 
 def _would_be_graded(job: Job) -> bool:

@@ -3,12 +3,12 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
+Outbox = SimpleQueue[tuple[T, Exception | None]]  # a Future would add a tenth to a small query
+Inbox = SimpleQueue[tuple[Callable[[], Any], Outbox[Any]]]
 
 # Threads are used again, since starting one costs as much as a small query.
 _idle_inboxes: list[Inbox] = []
@@ -23,17 +23,23 @@ def within(seconds: float, call: Callable[[], T]) -> T:
         inbox = SimpleQueue()
         # Not an executor's thread, which the process would wait for at exit.
         threading.Thread(target=_work, args=(inbox,), daemon=True).start()
-    outcome: Future[T] = Future()
-    inbox.put((call, outcome))
-    return outcome.result(seconds)
+    outbox: Outbox[T] = SimpleQueue()
+    inbox.put((call, outbox))
+    try:
+        result, error = outbox.get(timeout=max(seconds, 0))
+    except Empty:
+        raise TimeoutError from None
+    if error:
+        raise error
+    return result
 
 
 def _work(inbox: Inbox) -> None:
     while True:
-        call, outcome = inbox.get()
+        call, outbox = inbox.get()
         try:
-            outcome.set_result(call())
+            outbox.put((call(), None))
         except Exception as error:
-            outcome.set_exception(error)
-        del call, outcome  # an idle thread must not keep a large reply alive
+            outbox.put((None, error))
+        del call, outbox  # an idle thread must not keep a large reply alive
         _idle_inboxes.append(inbox)

@@ -35,6 +35,13 @@ def rows(model: type[M], column: str = "", value: str | int = "") -> list[M]:
     return _read(connection, model, column, value)
 
 
+def rows_in(model: type[M], column: str, values: list[int]) -> list[M]:
+    """Returns the rows with any of some thousand values in a column. A live route asks for just one."""
+    if len(values) == 1:
+        return rows(model, column, values[0])
+    return list(model._default_manager.filter(**{f"{column}__in": values}))
+
+
 def _read(connection: BaseDatabaseWrapper, model: type[M], column: str, value: str | int) -> list[M]:
     query = _compile(connection, model, column)
     with connection.cursor() as cursor:

@@ -1,9 +1,9 @@
 """The one HTTP session to Prometheus, and what its failures mean."""
 
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote_to_bytes, urlencode, urlsplit
 
 import orjson
 import requests
@@ -59,13 +59,31 @@ class Prometheus:
         self.session.hooks["response"].append(self._check_reply)
         self.connect = PrometheusConnect(self.url, session=self.session, retry=Retry(0, read=False))
 
-    def query(self, expression: str, timeout: float) -> list[Series]:
-        """Returns the result of a small query of the present."""
+    def ping(self, timeout: float) -> None:
+        """Raises an error unless the server answers the smallest of queries."""
         try:
-            result: list[Series] = self.connect.custom_query(expression, WHOLE_AND_RAW, timeout=max(timeout, 0.01))
+            self.connect.custom_query("vector(1)", timeout=timeout)
         except (requests.RequestException, KeyError, TypeError) as error:
             raise self._failure(error) from None
-        return result
+
+    def query(self, expression: str, timeout: float) -> list[Series]:
+        """Returns the result of a small query of the present.
+
+        It goes straight to the session's adapter, as the session's own work would take as long as the query.
+        """
+        try:
+            request = self._query_request.copy()
+            request.url = f"{request.url}&{urlencode({'query': expression})}"
+            adapter = self.session.get_adapter(self.url)
+            response = adapter.send(request, timeout=max(timeout, 0.01), verify=self.session.verify)
+            self._check_reply(response)
+        except requests.RequestException as error:
+            raise self._failure(error) from None
+        return self.decode(response.content)
+
+    @cached_property
+    def _query_request(self) -> requests.PreparedRequest:
+        return self.session.prepare_request(requests.Request("GET", f"{self.url}/api/v1/query", params=WHOLE_AND_RAW))
 
     def fetch(self, path: str, form: dict[str, str], timeout: float, method: str = "POST") -> bytes:
         """Returns an undecoded reply, for queries that are long or return much."""

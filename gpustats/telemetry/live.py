@@ -242,6 +242,7 @@ class DeviceSamples:
 
     def add(self, metric: Metric, job_id: str, samples: list[dialects.Sample]) -> None:
         scale = dialects.SCALES[metric]
+        valid = {}
         last_moment = None
         for moment, text in samples:
             if text == "NaN":
@@ -249,7 +250,9 @@ class DeviceSamples:
             last_moment = moment
             value = valid_value(metric, float(text) * scale)
             if value is not None:
-                self.values.setdefault(metric, {})[moment] = value
+                valid[moment] = value
+        if valid:
+            self.values.setdefault(metric, {}).update(valid)
 
         if last_moment is None or metric == Metric.POWER:  # power may come from an exporter that knows no jobs
             return

@@ -96,7 +96,7 @@ class Reader:
                 if step <= MIN_STEP_SECONDS:
                     raise
                 if isinstance(error, Unanswered):
-                    self.server.query("vector(1)", PING_TIMEOUT_SECONDS)  # raises if it hangs on everything
+                    self.server.ping(PING_TIMEOUT_SECONDS)  # raises if it hangs on everything
                 self.longest_step = max(step // 2, MIN_STEP_SECONDS)
                 continue
             replies.append(reply)

@@ -55,7 +55,7 @@ def _may_hide_its_cluster(live: DeviceNow) -> bool:
 
 def _clusters(names: set[str]) -> dict[str, str]:
     """Returns the cluster of each of these nodes that is stored once, and with a label."""
-    nodes = list(Node.objects.filter(name__in=names))
+    nodes = list(Node.objects.filter(name__in=names)) if names else []  # even an empty QuerySet costs a live route
     times_stored = Counter(node.name for node in nodes)
     clusters = {}
     for node in nodes:
