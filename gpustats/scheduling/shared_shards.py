@@ -26,7 +26,7 @@ MESSAGE_EXPIRY_SECONDS = 120
 RESULT_KEPT_SECONDS = 900  # well past the message's expiry, so that a late message finds its shard taken
 POLL_SECONDS = 0.05
 TAKEN = b"taken"
-RESULT_FORMAT = 1  # results are pickled, so raise this when a class in them moves or changes its fields
+RESULT_FORMAT = 2  # results are pickled, so raise this when a class in them moves or changes its fields
 
 
 def _redis() -> redis.Redis:

@@ -48,7 +48,7 @@ class Prometheus:
         self.url = f"{parts.scheme}://{host}{path}"
         self.session = requests.Session()
         self.session.trust_env = False  # looking for proxies and .netrc costs a third of a small query
-        self.session.verify = settings.PROMETHEUS_CA_FILE or True
+        self.session.verify = self._verify = settings.PROMETHEUS_CA_FILE or True
         self.session.headers["Accept-Encoding"] = "identity"
         if parts.username is not None:
             # As bytes, or requests would send Latin-1.
@@ -75,7 +75,7 @@ class Prometheus:
             request = self._query_request.copy()
             request.url = f"{request.url}&{urlencode({'query': expression})}"
             adapter = self.session.get_adapter(self.url)
-            response = adapter.send(request, timeout=max(timeout, 0.01), verify=self.session.verify)
+            response = adapter.send(request, timeout=max(timeout, 0.01), verify=self._verify)
             self._check_reply(response)
         except requests.RequestException as error:
             raise self._failure(error) from None

@@ -80,7 +80,7 @@ def _request(reader: Reader, clock: Clock, hour: int) -> Callable[[], HourRead]:
     end = min(hour + HOUR, now - fetch.LAG)
     receive = shards.request(reader, hour, max(end, hour + 1))
     source = reader.fingerprint if fetch.is_closed(hour, now) else ""
-    return lambda: HourRead(receive(), source)
+    return lambda: HourRead(receive()[0], source)
 
 
 def _in_batches(reads: Iterator[HourRead]) -> Iterator[list[HourRead]]:

@@ -15,7 +15,7 @@ from gpustats.ledger.ingest import fetch, progress, settling, shards, store
 from gpustats.ledger.ingest.clock import Clock
 from gpustats.ledger.linking.job_totals import summarize
 from gpustats.ledger.linking.job_writer import Changes
-from gpustats.ledger.models import Job, SetAside
+from gpustats.ledger.models import Hour, Job, SetAside
 from gpustats.telemetry.reader import Reader
 
 SHORTEST_REHEARSAL_SECONDS = 300
@@ -75,28 +75,30 @@ def _first_cursor(target: int) -> int:
 def _step(reader: Reader, cursor: int, target: int, changes: Changes) -> None:
     """Reads the rest of the cursor's hour, up to `target`, and moves the cursor past it."""
     hour = store.hour_row(cursor // HOUR * HOUR)
-    end = min(hour.start + HOUR, target)
-    window = None
+    windows = []
     if fetch.is_closed(hour.start, target + fetch.LAG):
         if reader.fingerprint not in hour.sources:
             settling.settle(reader, hour.start, changes)
-    elif hour.read_until < end:
-        window = _read_window(reader, hour.read_until, end)
+    elif hour.read_until < min(hour.start + HOUR, target):
+        windows = _read_windows(reader, hour, target)
 
     with bulk.no_garbage_collection(), lock.writing() as state:
-        if window:
-            store.append(state, window, changes)
-            set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
+        for window in windows:
+            if not store.append(state, window, changes):
+                break
+        set_aside.add(SetAside.Kind.SERIES, reader.take_unreadable())
         if state.cursor in (None, cursor):  # else another process has moved it
             hour.refresh_from_db()
             reached = min(hour.read_until, target)
             state.cursor = max(reached, cursor)
 
 
-def _read_window(reader: Reader, start: int, end: int) -> Window:
-    """Reads a window. The usual one is a minute long, and the full margin would be most of its samples."""
+def _read_windows(reader: Reader, hour: Hour, target: int) -> list[Window]:
+    """Reads what is left of an hour. The usual minute is read at once, even if it ends in the next hour."""
+    start = hour.read_until
     margin = fetch.HOUR_MARGIN_SECONDS
-    if end - start < margin:
+    end = target if target - start < margin else min(hour.start + HOUR, target)
+    if end - start < margin:  # which would be most of its samples
         margin = fetch.margin_for(lock.state().longest_interval)
     return shards.request(reader, start, end, margin)()
 
@@ -120,9 +122,9 @@ def rehearse() -> list[tuple[Job, bool]]:
 def _measure_jobs(reader: Reader, start: int, end: int) -> list[Job]:
     """Returns unsaved jobs, from the samples of a range alone."""
     measurements_by_job = defaultdict(list)
-    for hour in range(start // HOUR * HOUR, end, HOUR):
-        receive = shards.request(reader, max(hour, start), min(hour + HOUR, end))
-        for measurement in receive().measurements:
+    for since, until in fetch.cut_at_hours(start, end):
+        (window,) = shards.request(reader, since, until)()
+        for measurement in window.measurements:
             if measurement.raw_id:
                 measurements_by_job[measurement.cluster, measurement.raw_id].append(measurement)
     jobs = []

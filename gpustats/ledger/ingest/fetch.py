@@ -29,7 +29,7 @@ SCRAPE_JITTER_SECONDS = 2
 
 @dataclass(frozen=True)
 class Request:
-    """A window whose samples have been asked for, with `margin` seconds more on each side."""
+    """A range whose samples have been asked for, with `margin` seconds more on each side."""
 
     start: int
     end: int
@@ -61,20 +61,29 @@ def look_back(margin: int) -> int:
 
 
 def request(source: Reader, start: int, end: int, margin: int, instances: Sequence[str] = ()) -> Request:
-    """Asks for a window's samples, and does not wait for them."""
+    """Asks for a range's samples, and does not wait for them."""
     now = int(time.time())
     since = start - look_back(margin)
     until = max(min(end + margin, now), end)
     return Request(start, end, margin, instances, pending=source.request(since, until, instances))
 
 
-def receive(source: Reader, asked: Request) -> Window:
-    """Accounts for a request's samples, and reads again with a wider margin if they call for one."""
-    with bulk.no_garbage_collection():
-        window = measure(source.collect(asked.pending), asked.start, asked.end)
-    if margin := wider_margin(window, asked.margin):
+def receive(source: Reader, asked: Request) -> list[Window]:
+    """Returns a window for each hour of a request. It reads again with a wider margin if the samples call for one."""
+    windows = _measure(source, asked)
+    if margin := max(wider_margin(window, asked.margin) or 0 for window in windows):
         return receive(source, request(source, asked.start, asked.end, margin, asked.instances))
-    return window
+    return windows
+
+
+def _measure(source: Reader, asked: Request) -> list[Window]:
+    with bulk.no_garbage_collection():
+        samples = source.collect(asked.pending)
+        return [measure(samples, start, end) for start, end in cut_at_hours(asked.start, asked.end)]
+
+
+def cut_at_hours(start: int, end: int) -> list[tuple[int, int]]:
+    return [(max(hour, start), min(hour + HOUR, end)) for hour in range(start // HOUR * HOUR, end, HOUR)]
 
 
 def wider_margin(window: Window, margin: int) -> int | None:

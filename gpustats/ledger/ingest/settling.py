@@ -55,7 +55,7 @@ def settle(reader: Reader, hour: int, changes: Changes, yields_to_capture: bool 
     was_settled = _is_settled(hour)
     if yields_to_capture:
         _wait_for_pause()
-    window = shards.request(reader, hour, hour + HOUR)()
+    (window,) = shards.request(reader, hour, hour + HOUR)()
     if yields_to_capture:
         _wait_for_pause()
     with bulk.no_garbage_collection(), lock.writing() as state:

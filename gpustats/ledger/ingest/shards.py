@@ -22,7 +22,7 @@ from gpustats.telemetry.reader import Reader
 
 
 class Shard(NamedTuple):
-    """A window of some exporters. Queued messages carry these fields."""
+    """A range of some exporters. Queued messages carry these fields."""
 
     instances: list[str]  # "" stands for the series that have no such label
     start: int
@@ -32,8 +32,12 @@ class Shard(NamedTuple):
 
 @dataclass
 class ShardRead:
-    window: Window
+    windows: list[Window]  # one for each hour
     unreadable: dict[str, str]  # the series that were left out, each with the reason
+
+    @property
+    def names(self) -> set[tuple[str, ...]]:
+        return self.windows[0].names  # all are of the same samples
 
 
 ReadAll = Callable[[Reader, list[Shard]], list[ShardRead]]
@@ -75,8 +79,10 @@ def read_by(read_all: ReadAll) -> Iterator[None]:
         _read_all.reset(token)
 
 
-def request(reader: Reader, start: int, end: int, margin: int = fetch.HOUR_MARGIN_SECONDS) -> Callable[[], Window]:
-    """Returns a function that gives the window. The samples of a small cluster are asked for at once."""
+def request(
+    reader: Reader, start: int, end: int, margin: int = fetch.HOUR_MARGIN_SECONDS
+) -> Callable[[], list[Window]]:
+    """Returns a function that gives a window for each hour. The samples of a small cluster are asked for at once."""
     # A day more, as a read may widen its margin.
     groups = _groups(exporters.instances(reader, start - DAY, end + DAY)) if _may_be_large() else []
     if len(groups) < 2:
@@ -100,26 +106,27 @@ def _groups(instances: list[str]) -> list[list[str]]:
     return groups
 
 
-def _read_whole(reader: Reader, shards: list[Shard]) -> Window:
+def _read_whole(reader: Reader, shards: list[Shard]) -> list[Window]:
     done = list(zip(shards, _read_all.get()(reader, shards), strict=True))
     # Two exporters may publish the same card, which counts once only if they are read together.
-    while overlapping := _overlapping([shard_read.window for _, shard_read in done]):
+    while overlapping := _overlapping([shard_read for _, shard_read in done]):
         instances = [instance for position in overlapping for instance in done[position][0].instances]
         together = shards[0]._replace(instances=instances)
         done = [each for position, each in enumerate(done) if position not in overlapping]
         done.append((together, read(reader, together)))
 
-    whole = Window(shards[0].start, shards[0].end)
+    windows = [Window(start, end) for start, end in fetch.cut_at_hours(shards[0].start, shards[0].end)]
     for _, shard_read in done:
-        whole.add(shard_read.window)
+        for window, part in zip(windows, shard_read.windows, strict=True):
+            window.add(part)
         reader.note_unreadable(shard_read.unreadable)
-    return whole
+    return windows
 
 
-def _overlapping(windows: list[Window]) -> set[int]:
-    """Returns the positions of the first window that shares a node or a card with others, and of those."""
-    for position, window in enumerate(windows):
-        sharing = {other for other in range(position + 1, len(windows)) if window.names & windows[other].names}
+def _overlapping(reads: list[ShardRead]) -> set[int]:
+    """Returns the positions of the first read that shares a node or a card with others, and of those."""
+    for position, first in enumerate(reads):
+        sharing = {other for other in range(position + 1, len(reads)) if first.names & reads[other].names}
         if sharing:
             return {position, *sharing}
     return set()

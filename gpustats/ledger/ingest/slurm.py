@@ -55,7 +55,8 @@ def load(records: Iterable[Record]) -> Tally:
     with _linked() as tally:
         for batch in bulk.batches(records, BATCH_RECORDS):
             news_from = min(record.submit for record in batch)
-            sync.keep(batch, partial(_writing, news_from), tally)
+            with bulk.no_garbage_collection():
+                sync.keep(batch, partial(_writing, news_from), tally)
     judging.judge()  # for nodes on which jobs keep failing
     return tally
 

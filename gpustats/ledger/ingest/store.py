@@ -26,11 +26,11 @@ class HourRead(NamedTuple):
     source: str  # the reader's fingerprint if the read is final, so that no more samples are expected; else ""
 
 
-def append(state: models.State, window: Window, changes: Changes) -> None:
-    """Adds a window that starts where its hour was last read, unless another process just did."""
+def append(state: models.State, window: Window, changes: Changes) -> bool:
+    """Adds a window that starts where its hour was last read. Returns False if another process got there first."""
     hour = hour_row(window.hour)
     if hour.read_until != window.start:
-        return
+        return False
     node_clusters.place_idle_nodes(window)
     hour.dropped += window.dropped
     if hour.cards_until is None:
@@ -40,6 +40,7 @@ def append(state: models.State, window: Window, changes: Changes) -> None:
     node_models.note(state, window.measurements)
     _append_measurements(state, window, changes)
     _close_quiet_jobs(state, changes)
+    return True
 
 
 def _append_measurements(state: models.State, window: Window, changes: Changes) -> None:

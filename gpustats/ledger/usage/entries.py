@@ -20,6 +20,21 @@ from gpustats.ledger.usage.prices import PriceList
 from gpustats.ledger.usage.pricing import Source, bill, billable_seconds
 
 
+class HoldRow(NamedTuple):
+    """Columns of `models.Hold`, which takes several times as long to make."""
+
+    job_id: int
+    run_id: int | None
+    start: float
+    end: float
+    devices: float
+    cards: float | None
+    estimate: float | None
+    nodes: str
+    model: str
+    is_inferred: bool
+
+
 class Entry(NamedTuple):
     job_id: int
     owner: Owner
@@ -29,7 +44,7 @@ class Entry(NamedTuple):
     amounts: Amounts
     run_id: int | None
     billable_seconds: float | None = None
-    hold: Hold | None = None  # that it was cut from, unless it was measured
+    hold: HoldRow | None = None  # that it was cut from, unless it was measured
 
 
 def entries_between(
@@ -182,7 +197,7 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
     """Yields the jobs' holds, cut at the edges. If asked, each is divided evenly among its nodes."""
     has_prices = bool(prices)
     holds = Hold.objects.filter(job__in=facts.jobs, start__lt=edges[-1], end__gte=edges[0])
-    for hold in holds.iterator(bulk.ROWS_AT_ONCE):
+    for hold in map(HoldRow._make, holds.values_list(*HoldRow._fields).iterator(bulk.ROWS_AT_ONCE)):
         owner = facts.owner(hold.job_id, hold.run_id)
         job_has_allocation = hold.job_id in facts.allocated_job_ids
         nodes = hold.nodes.split(",") if by_node else [""]
@@ -195,7 +210,7 @@ def _held_entries(facts: _JobFacts, edges: Sequence[float], prices: PriceList, b
                 yield Entry(hold.job_id, owner, hold.model, node, since, amounts, hold.run_id, billable, hold)
 
 
-def _seconds_by_period(hold: Hold, edges: Sequence[float]) -> Iterator[tuple[float, float]]:
+def _seconds_by_period(hold: HoldRow, edges: Sequence[float]) -> Iterator[tuple[float, float]]:
     """Yields the start of each period that a hold is in, and its seconds there. A hold of no length is in one."""
     first_period = max(bisect_right(edges, hold.start) - 1, 0)
     for period in range(first_period, len(edges) - 1):
@@ -205,7 +220,7 @@ def _seconds_by_period(hold: Hold, edges: Sequence[float]) -> Iterator[tuple[flo
         yield edges[period], seconds
 
 
-def _held_amounts(hold: Hold, seconds: float) -> tuple[Source, Amounts]:
+def _held_amounts(hold: HoldRow, seconds: float) -> tuple[Source, Amounts]:
     """Returns what kind of hold this is, and what some seconds of it amount to."""
     device_seconds = seconds * hold.devices
     if hold.estimate is not None:

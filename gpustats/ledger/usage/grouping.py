@@ -31,10 +31,18 @@ CALENDAR_KEYS = ("day", "month")
 
 def key_function(by: str) -> KeyFunction:
     """Returns what gives an entry's key. All spellings of a model share one."""
+    if by in CALENDAR_KEYS:
+        return _once_a_period(KEYS[by])
     if by != "model":
         return KEYS[by]
     key_of_model = cache(node_models.model_keys().key)
     return lambda entry: key_of_model(entry.model)
+
+
+def _once_a_period(key_of: KeyFunction) -> KeyFunction:
+    """Works a date out only for the first of the many entries that a period has."""
+    keys: dict[float, Hashable] = {}
+    return lambda entry: keys.get(entry.since) or keys.setdefault(entry.since, key_of(entry))
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
@@ -89,8 +90,10 @@ def _usage_with_rollups(
     if not selection.is_of_whole_clusters:
         counted_jobs = counted_jobs.exclude(REQUEUED)
 
+    is_selected = cache(selection.has)
+
     def selected_entries(some_jobs: QuerySet[Job], period: Period) -> Iterator[Entry]:
-        return (entry for entry in _entries(some_jobs, *period, by, prices) if selection.has(entry.owner))
+        return (entry for entry in _entries(some_jobs, *period, by, prices) if is_selected(entry.owner))
 
     since = periods[0].start
     for gap in rollups.gaps(*asked, periods):

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import re
 import socket
@@ -34,6 +35,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         from gpustats.wsgi import application
 
         get_resolver().reverse_dict  # noqa: B018  imports the views once, before the workers fork
+        gc.freeze()  # or a full collection would walk all of Django, in the middle of a request
         return application
 
 

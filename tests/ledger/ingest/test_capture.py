@@ -9,6 +9,7 @@ from gpustats.ledger.ingest.capture import Outcome, capture, on_schedule, rehear
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
 from gpustats.lib.errors import UserError
 from gpustats.telemetry import selectors
+from gpustats.telemetry.reader import Reader
 from tests.support.cluster import Run, cut, publish
 from tests.support.ledger import gpus, hours, job, jobs, read_back
 from tests.support.product import HOUR, expect, iso
@@ -45,6 +46,28 @@ def test_job_is_complete_after_ten_captured_minutes_without_a_reading(source, ca
     assert capture_at(T + 1320) == Outcome(0, 0, 1)
     assert capture_at(T + 2100) == Outcome(0, 1, 0)
     expect(job("1"), isComplete=False)
+
+
+def test_minute_across_the_hour_is_asked_for_once(source, capture_at, monkeypatch):
+    write(source, LONG)
+    capture_at(T + HOUR + 20)
+    asked = []
+    request = Reader.request
+    monkeypatch.setattr(Reader, "request", lambda *arguments: asked.append(arguments) or request(*arguments))
+    assert capture_at(T + HOUR + 80) == Outcome(captured=0, updated=1, marked_complete=0)
+    assert len(asked) == 1
+    assert lock.state().cursor == T + HOUR + 20
+    seconds_by_hour = dict(Measurement.objects.values_list("hour", "gpu_seconds"))
+    assert seconds_by_hour == {T - HOUR: 2 * HOUR, T: 2 * HOUR, T + HOUR: 2 * 20}
+
+
+def test_minute_across_the_hour_leaves_out_what_a_backfill_has_read(source, capture_at, set_clock):
+    write(source, LONG)
+    capture_at(T + HOUR + 20)
+    set_clock(T + HOUR + 70)
+    backfill(T + HOUR, T + HOUR + 10)
+    capture_at(T + HOUR + 80)
+    assert Job.objects.get().gpu_seconds == 2 * (2 * HOUR + 20)
 
 
 def test_outage_is_caught_up_in_bounded_steps(source, capture_at, settings):

@@ -36,8 +36,8 @@ def site(db, settings, source):
         Node.objects.create(name=name, first_seen=T, last_seen=T, cards=2)
 
 
-def read(settings, shard_nodes):
-    """Returns an hour's figures, and the exporters of each shard."""
+def read(settings, shard_nodes, start=T, end=T + HOUR):
+    """Returns the figures of each hour, and the exporters of each shard."""
     settings.SHARD_NODES = shard_nodes
     asked = []
 
@@ -46,19 +46,31 @@ def read(settings, shard_nodes):
         return shards.read_in_turn(reader, wanted)
 
     with fetch.reader() as reader, shards.read_by(read_all):
-        window = shards.request(reader, T, T + HOUR)()
+        return list(map(figures, shards.request(reader, start, end)())), asked
+
+
+def figures(window):
     nodes = {key: (node.measurements, node.timeline, node.capacity.tolist()) for key, node in window.nodes.items()}
-    return (nodes, window.xids, window.dropped, window.longest_interval), asked
+    return nodes, window.xids, window.dropped, window.longest_interval
 
 
 @pytest.mark.parametrize(("shard_nodes", "shard_count"), [(1, 8), (2, 5)])
 def test_shards_give_the_same_figures(settings, shard_nodes, shard_count):
     whole, asked = read(settings, 100)
     assert not asked
-    assert sorted(name for _, name in whole[0]) == list("abcdefg") and len(whole[1]) == 1
+    ((nodes, xids, _, _),) = whole
+    assert sorted(name for _, name in nodes) == list("abcdefg") and len(xids) == 1
     sharded, asked = read(settings, shard_nodes)
     assert len(asked) == shard_count
     assert sharded == whole
+
+
+@pytest.mark.parametrize("shard_nodes", [2, 100])
+def test_a_minute_across_the_hour_gives_what_its_two_parts_do(settings, shard_nodes):
+    before, _ = read(settings, 100, T - 40, T)
+    after, _ = read(settings, 100, T, T + 20)
+    assert len(before[0][0]) == len(after[0][0]) == 7
+    assert read(settings, shard_nodes, T - 40, T + 20)[0] == before + after
 
 
 def test_a_server_that_lists_no_exporters_is_read_whole(settings, monkeypatch):
