@@ -6,7 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
-from benchmarks.timing import ask, command, compare, in_turn, post_capture, record, seconds
+from benchmarks.timing import ask, command, compare, in_turn, post_capture, record, seconds, timed_tasks
 from tests.support.cluster import Run
 from tests.support.product import HOUR, Product, installed, iso
 from tests.support.services import prometheus, sql
@@ -42,9 +42,14 @@ def run() -> None:
         record("backfill, peak MiB", peak, 1024)
         stored = int(sql(database, SIZE)) - empty
         health_bytes = int(sql(database, HEALTH_SIZE))
-        record("bytes stored per GPU-hour, without health", (stored - health_bytes) / (2 * GPUS), 1200)
+        record("bytes stored per GPU-hour", stored / (2 * GPUS), 1200)
+        record("what health adds to them", health_bytes / (stored - health_bytes), 0.15)
         record("health's bytes per GPU, which do not grow by the hour", health_bytes / GPUS)
-        record("what that adds to a day's storage", health_bytes / (12 * (stored - health_bytes)), 0.15)
+
+        turn = (now - 1800) // HOUR * HOUR
+        with installed(url, "postgres") as other:
+            *_, across = timed_tasks(other, "capture", turn - 30, turn + 30, turn + 90)
+        compare("capture across the hour", across["seconds"], seconds(lambda: read(300, turn + 90), 3), 0.75)
 
         product.run("capture")
         with product.serving():

@@ -1,11 +1,14 @@
 """Timers, and a record of results against their limits."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from subprocess import PIPE
 from urllib.parse import urlencode
 
 from tests.support.product import PROGRAM, Product
@@ -40,6 +43,22 @@ def command(product: Product, *arguments: str) -> tuple[float, float]:
         [sys.executable, "-c", PEAK, PROGRAM, *arguments], env=product.env, cwd=product.folder
     )
     return time.perf_counter() - began, int(peak) / 1024
+
+
+def timed_tasks(product: Product, task: str, *moments: int) -> Iterator[dict[str, float]]:
+    """Runs a periodic task as of each moment, in one new process, and yields what each run cost."""
+    arguments = [sys.executable, "-P", str(Path(__file__).with_name("timed_tasks.py")), task, *map(str, moments)]
+    env = product.env | {"DJANGO_SETTINGS_MODULE": "gpustats.settings"}
+    with subprocess.Popen(arguments, env=env, cwd=product.folder, stdin=PIPE, stdout=PIPE, text=True) as process:
+        for line in process.stdout or []:
+            yield json.loads(line) | {"peak_mib": peak_mib(process.pid)}
+            print(file=process.stdin, flush=True)
+    assert process.returncode == 0, f"{task} failed"
+
+
+def peak_mib(pid: int) -> float:
+    (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kib) / 1024
 
 
 def ask(url: str, expression: str, at: float | None = None) -> None:
