@@ -3,7 +3,7 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from gpustats.ledger import lock, task_status
+from gpustats.ledger import bulk, lock, task_status
 from gpustats.ledger.ingest import settling
 from gpustats.ledger.ingest.capture import Outcome, capture, on_schedule, rehearse
 from gpustats.ledger.models import Hour, Job, Measurement, Task, Timeline
@@ -68,6 +68,16 @@ def test_minute_across_the_hour_leaves_out_what_a_backfill_has_read(source, capt
     backfill(T + HOUR, T + HOUR + 10)
     capture_at(T + HOUR + 80)
     assert Job.objects.get().gpu_seconds == 2 * (2 * HOUR + 20)
+
+
+def test_running_jobs_are_added_to_in_batches(source, capture_at, monkeypatch):
+    monkeypatch.setattr(bulk.batches, "__defaults__", (2,))
+    starts = {"1": T, "2": T, "3": T, "4": T + 1830, "5": T}
+    write(source, publish([Run(n, gpus(f"n{n}"), start, T + HOUR, 10 * int(n)) for n, start in starts.items()]))
+    for moment in (1800, 1860, 1920, 1980):
+        capture_at(T + moment)
+    for raw_id, start in starts.items():
+        expect(job(raw_id), gpuHours=hours((T + 1920 - start) / HOUR), avgUtilization=10 * int(raw_id))
 
 
 def test_outage_is_caught_up_in_bounded_steps(source, capture_at, settings):
