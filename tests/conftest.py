@@ -1,5 +1,7 @@
 """Chooses the tests for `make test-fast` and for the second run on PostgreSQL, and stops what the tests share."""
 
+import signal
+
 import pytest
 from django.db import connection
 
@@ -12,6 +14,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A run in the background ignores Ctrl-C. So would the programs that tests start, and then wait for.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "slow: left out of `make test-fast`, though it starts no program")
     config.addinivalue_line("markers", "both_databases: `make test` runs it in-process on PostgreSQL too")
     if config.getoption("--in-process") or config.getoption("--fast"):
