@@ -56,11 +56,8 @@ def finish(cluster, job, *earlier_states):
 
 
 def requeue(cluster, job):
-    cluster.run("scontrol", "requeuehold", job)
-    wait_until(lambda: cluster.queue()[job] == "PENDING", "the job waits again")
-    time.sleep(3)  # slurmd refuses a run that begins within a second or two of the one it revoked
-    cluster.run("scontrol", "release", job)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    cluster.requeue(job)
+    cluster.release(job)
 
 
 def resize(cluster, job):

@@ -61,11 +61,8 @@ def submit(cluster, *options, user="daemon"):
 
 def requeue(cluster, job):
     before = accounted(cluster, job)
-    cluster.run("scontrol", "requeuehold", job)
-    wait_until(lambda: cluster.queue()[job] == "PENDING", "the job waits again")
-    time.sleep(3)  # slurmd refuses a run that begins within a second or two of the one it revoked
-    cluster.run("scontrol", "release", job)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    cluster.requeue(job)
+    cluster.release(job)
     wait_until(lambda: (now := accounted(cluster, job))[0] == "RUNNING" and now != before, "its next run has begun")
 
 

@@ -46,12 +46,11 @@ def submit_jobs(cluster):
 
 def run_again(cluster, url, job):
     """Requeues a job, and returns when its second run has some readings."""
-    cluster.run("scontrol", "requeue", job)
-    wait_until(lambda: cluster.queue()[job] == "PENDING", "the job waits again")
+    cluster.requeue(job)
     labelled = f'DCGM_FI_DEV_GPU_UTIL{{hpc_job="{job}"}}'
     wait_until(lambda: not query(url, labelled), "the epilog has taken its label off")
     readings_before = readings(url, job)
-    cluster.run("scontrol", "update", f"jobid={job}", "StartTime=now")  # Slurm would hold it for two minutes
+    cluster.release(job)
     cluster.wait_running(job)
     wait_until(lambda: readings(url, job) >= readings_before + 16, "the second run has some readings")
 

@@ -1,6 +1,5 @@
 """The hooks under a real Slurm, with every kind of job."""
 
-import time
 
 import pytest
 
@@ -85,14 +84,11 @@ def test_a_job_on_two_nodes_is_mapped_to_each_nodes_own_gpus(cluster, node):
 def test_a_requeued_job_follows_its_new_gpu(cluster, node):
     job = cluster.submit(*ONE_GPU, "--requeue")
     shows(node, "gpu01", {"0": [job]})
-    cluster.run("scontrol", "requeuehold", job)
-    wait_until(lambda: cluster.queue()[job] == "PENDING", "the job waits again")
+    cluster.requeue(job)
     assert node.mapped("gpu01") == {}
-    stopped, other = int(time.time()), cluster.submit(*ONE_GPU)
-    cluster.wait_running(other)
-    wait_until(lambda: time.time() > stopped + 2, "slurmd can tell a new run from the one it revoked")
-    cluster.run("scontrol", "release", job)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    other = cluster.submit(*ONE_GPU)
+    shows(node, "gpu01", {"0": [other]})
+    cluster.release(job)
     shows(node, "gpu01", {"0": [other], "1": [job]})
 
 

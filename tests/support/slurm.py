@@ -16,6 +16,7 @@ import socket
 import stat
 import subprocess
 import tempfile
+import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -152,6 +153,18 @@ class Slurm:
     def wait_ended(self, *jobs: str) -> None:
         """Returns once their epilogs have run too."""
         wait_until(lambda: not self.queue().keys() & jobs, f"jobs {jobs} have ended")
+
+    def requeue(self, job: str) -> None:
+        """Ends a job's run, and holds the job until `release`."""
+        self.run("scontrol", "requeuehold", job)
+        wait_until(lambda: self.queue()[job] == "PENDING", "the job waits again")
+
+    def release(self, job: str) -> None:
+        """Lets a requeued job run without Slurm's delay of two minutes."""
+        # slurmd 22.05 forgets ended runs at most every two seconds. Until then it refuses the job, or skips its prolog.
+        time.sleep(3)
+        self.run("scontrol", "release", job)
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def cancel_all(self) -> None:
         self.run("scancel", "--partition=gpu")
