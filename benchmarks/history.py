@@ -20,10 +20,13 @@ SELECT avg(avg_utilization), avg(avg_memory_pct), sum(gpu_count), count(*), coun
 FROM job_gpu_metrics"""
 UPKEEP = "from gpustats.ledger import upkeep; upkeep.catch_up()"
 GRANT = "from gpustats.access.models import Grant; Grant.objects.create(user_name='leader', account='account7')"
-# What a late record of ten minutes does to the rollups. These jobs have no records for a real one to join.
-LATE_CHANGE = f"""from gpustats.ledger import lock
+LATE = END - 330 * DAY + 600
+LATE_RECORD = f"""JobID|JobIDRaw|Cluster|User|Account|Partition|State|Submit|Start|End|NodeList|AllocTRES
+7|7|hpc|user7|account7|gpu|COMPLETED|{LATE}|{LATE}|{LATE + 600}|g7|gres/gpu=1
+"""
+DROP_ITS_DAY = f"""from gpustats.ledger import lock
 with lock.writing():
-    lock.note_spans([({END - 330 * DAY + 600}, {END - 330 * DAY + 1200})])"""
+    lock.note_spans([({LATE}, {LATE + 600})])"""  # as a sync with Slurm would
 
 
 def run() -> None:
@@ -81,8 +84,11 @@ def narrower_views(product: Product, jobs: int) -> None:
         )
     product.run("price", "set", "3", "--from", "2099-01-01")
     compare(f"right after a future price, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
-    product.run("shell", "--command", LATE_CHANGE)
-    compare(f"right after a late change, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
+    Path(product.folder, "late.txt").write_text(LATE_RECORD)
+    product.run("import-jobs", "late.txt")
+    compare(f"right after importing a late record, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
+    product.run("shell", "--command", DROP_ITS_DAY)
+    compare(f"right after syncing one, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
     if jobs <= 200_000:
         took, peak = command(product, "usage", "--by", "job", "--csv")
         record(f"usage by job as CSV, {jobs:,} jobs, peak MiB", peak, 200, f"{took:.0f} s")

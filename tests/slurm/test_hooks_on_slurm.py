@@ -1,6 +1,5 @@
 """The hooks under a real Slurm, with every kind of job."""
 
-
 import pytest
 
 from tests.support.node import Node

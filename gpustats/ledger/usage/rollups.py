@@ -8,6 +8,8 @@ import hashlib
 import math
 import time
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -96,7 +98,6 @@ def forget_user(user: str) -> None:
 
 def catch_up(budget: float = math.inf) -> None:
     """Builds the missing days, oldest first, for about `budget` seconds."""
-    deadline = time.monotonic() + budget
     now = time.time()
     first_job_start = Job.objects.aggregate(first=Min("start"))["first"]
     if first_job_start is None:
@@ -106,8 +107,25 @@ def catch_up(budget: float = math.inf) -> None:
     if start >= end:
         return
 
-    built = set(_valid_days(start, end, _Bases(PriceList())))
-    for day in pairwise(times.day_edges(start, end)):
+    _build_missing(list(pairwise(times.day_edges(start, end))), budget)
+
+
+@contextmanager
+def kept_up(budget: float) -> Iterator[None]:
+    """Builds again the days that the work inside drops, for about `budget` seconds. Upkeep builds any that are left."""
+    days = _built_days()
+    yield
+    _build_missing(days, budget)
+
+
+def _built_days() -> list[tuple[float, float]]:
+    return _valid_days(0, time.time(), _Bases(PriceList()))
+
+
+def _build_missing(days: list[tuple[float, float]], budget: float) -> None:
+    deadline = time.monotonic() + budget
+    built = set(_built_days())
+    for day in days:
         if day not in built:
             is_built = _build(*day)
             if not is_built or time.monotonic() > deadline:

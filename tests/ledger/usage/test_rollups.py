@@ -5,6 +5,7 @@ from datetime import date
 from unittest import mock
 
 import pytest
+from django.core.management import call_command
 
 from gpustats.ledger import job_search, lock, pruning, reviews
 from gpustats.ledger.job_search import JobFilter
@@ -231,6 +232,20 @@ def test_change_redoes_only_the_days_that_it_touches(change, days):
     roll_up()
     change()
     assert days_lacking() == days
+
+
+def test_import_builds_again_the_days_that_it_drops_and_no_others(tmp_path):
+    roll_up()
+    Day.objects.filter(start=START).delete()
+    start = START + 2 * DAY + 23 * HOUR
+    (tmp_path / "jobs.txt").write_text(
+        "JobID|JobIDRaw|Cluster|User|Account|Partition|State|Submit|Start|End|NodeList|AllocTRES\n"
+        f"70|70|hpc|ana|physics|gpu|COMPLETED|{start}|{start}|{start + 2 * HOUR}|z|gres/gpu=3\n"
+    )
+    before = figures()
+    call_command("import_jobs", str(tmp_path / "jobs.txt"))
+    assert days_lacking() == [0]
+    assert before != figures() == pytest.approx(figures_without_rollups())
 
 
 def test_first_price_keeps_the_days_before_it():

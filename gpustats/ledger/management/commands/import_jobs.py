@@ -9,10 +9,13 @@ from django.core.management.base import CommandError, CommandParser
 from gpustats.ledger import lock, set_aside
 from gpustats.ledger.ingest import slurm
 from gpustats.ledger.models import SetAside
+from gpustats.ledger.usage import rollups
 from gpustats.lib import command
 from gpustats.lib.errors import UserError
 from jobs import dates, files, plausible, store, table, values
 from jobs.record import Record, Report
+
+ROLLUP_BUDGET_SECONDS = 5
 
 
 class Command(command.Command):
@@ -34,7 +37,7 @@ class Command(command.Command):
         cluster = cluster_name(cluster)
         report = Report()
         self.has_local_times = False
-        with open_input(file) as stream:
+        with open_input(file) as stream, rollups.kept_up(ROLLUP_BUDGET_SECONDS):
             records = files.read(stream, zone, report, order)
             tally = slurm.load(self._with_cluster(records, cluster, report))
         _note_skipped(report, cluster)
