@@ -32,4 +32,6 @@ SELECT id, id, first, last, gpus, gpus, node, 'NVIDIA A100-SXM4-80GB', '' FROM m
 INSERT INTO job_gpu_metrics
 SELECT raw_id, use * 100, 100, 0, 50, 50, gpus, 120, to_timestamp(first), to_timestamp(last), true FROM made;
 
+UPDATE gpustats_state SET next_job_id = :jobs + 1;
+
 VACUUM ANALYZE;
