@@ -73,7 +73,7 @@ def run() -> None:
         record_once("the first capture", first_capture)
         *minutes, across_the_hour = costs("capture", *moments[1:])
         record_minutes(minutes)
-        record_once("the capture across the hour", across_the_hour)
+        record_once("the capture across the hour", across_the_hour, SERIAL_LIMIT_SECONDS)
         record_once("settling", *costs("settle", MIDNIGHT + 1000))
         assert int(sql(database, SETTLED_HOURS)) == 1
         record_once("the first upkeep", *costs("upkeep", moments[-1]))
@@ -90,6 +90,6 @@ def record_minutes(minutes: list[dict[str, float]]) -> None:
     record("peak MiB of the process that stores", minutes[-1]["peak_mib"])
 
 
-def record_once(name: str, cost: dict[str, float]) -> None:
+def record_once(name: str, cost: dict[str, float], limit: float | None = None) -> None:
     detail = f"of {cost['seconds']:.0f} s; {cost['shards_cpu']:.0f} CPU seconds in shards; {cost['peak_mib']:.0f} MiB"
-    record(f"{name}, serial seconds", cost["serial"], detail=detail)
+    record(f"{name}, serial seconds", cost["serial"], limit, detail)
