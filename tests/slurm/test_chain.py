@@ -46,7 +46,7 @@ def submit_jobs(cluster):
 
 def run_again(cluster, url, job):
     """Requeues a job, and returns when its second run has some readings."""
-    cluster.requeue(job)
+    cluster.requeue(job, "requeue")
     labelled = f'DCGM_FI_DEV_GPU_UTIL{{hpc_job="{job}"}}'
     wait_until(lambda: not query(url, labelled), "the epilog has taken its label off")
     readings_before = readings(url, job)

@@ -154,9 +154,9 @@ class Slurm:
         """Returns once their epilogs have run too."""
         wait_until(lambda: not self.queue().keys() & jobs, f"jobs {jobs} have ended")
 
-    def requeue(self, job: str) -> None:
-        """Ends a job's run, and holds the job until `release`."""
-        self.run("scontrol", "requeuehold", job)
+    def requeue(self, job: str, command: str = "requeuehold") -> None:
+        """Ends a job's run. The job waits for `release`: with "requeue", for at most two minutes."""
+        self.run("scontrol", command, job)
         wait_until(lambda: self.queue()[job] == "PENDING", "the job waits again")
 
     def release(self, job: str) -> None:
