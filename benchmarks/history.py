@@ -88,7 +88,7 @@ def narrower_views(product: Product, jobs: int) -> None:
     product.run("import-jobs", "late.txt")
     compare(f"right after importing a late record, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
     product.run("shell", "--command", DROP_ITS_DAY)
-    compare(f"right after syncing one, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
+    compare(f"with its day not yet rolled up again, {jobs:,} jobs", seconds(lambda: product.get(by_day)), unfiltered, 5)
     if jobs <= 200_000:
         took, peak = command(product, "usage", "--by", "job", "--csv")
         record(f"usage by job as CSV, {jobs:,} jobs, peak MiB", peak, 200, f"{took:.0f} s")
